@@ -1,0 +1,1 @@
+"""Reading images and labels, and the shard format. Imports no torch at start-up."""

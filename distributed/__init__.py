@@ -1,0 +1,1 @@
+"""Training on 1 to N processes: batches, loop, checkpoints, stopping, tracking."""

@@ -1,0 +1,1 @@
+"""A saved model in other runtimes: ONNX, a web page, ExecuTorch."""

@@ -1,0 +1,1 @@
+"""The command line, Accelerate configs, recipes and the W&B sweep."""
