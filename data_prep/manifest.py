@@ -12,7 +12,7 @@ from .errors import UserError
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 
-# One row for each sample of a tar, in order. Offsets point at a member's content.
+# An index is these rows and nothing else, one for each sample. Offsets point at a member's content.
 INDEX_ROW = np.dtype(
     [
         ("image_offset", "<u8"),
@@ -21,6 +21,8 @@ INDEX_ROW = np.dtype(
         ("json_offset", "<u8"),
         ("json_size", "<u4"),
         ("label", "<u4"),
+        ("width", "<u4"),
+        ("height", "<u4"),
     ]
 )
 
@@ -32,6 +34,8 @@ class Shard:
     size: int
     sha256: str
     index_sha256: str
+    pixels: int
+    """Width times height, summed over its images."""
 
     @property
     def index_name(self) -> str:
@@ -44,8 +48,6 @@ class Split:
     class_counts: list[int]
     longest_short_side: int
     """Of the stored images, in pixels."""
-    decoded_bytes: int
-    """What the stored images take as uint8 RGB."""
     shards: list[Shard]
 
 

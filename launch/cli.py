@@ -1,0 +1,56 @@
+"""The `shardtune` command.
+
+Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`. They import torch
+only inside `run`, so that help and mistakes are answered at once.
+"""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from ..data_prep.errors import UserError
+from ..data_prep.notices import is_first_process, log, show_notices
+from .flags import Parser
+
+COMMANDS = {
+    "prep": ("prep", "Turn a folder of images into shards"),
+    "train": ("train", "Fine-tune a model, or resume a run"),
+    "eval": ("evaluate", "Score a model on labelled images"),
+    "predict": ("predict", "Label photos"),
+    "gate": ("gate", "Set which photos a model accepts"),
+    "export": ("export", "Write a model for ONNX, a browser or a phone"),
+    "compare": ("compare", "Put several runs side by side"),
+    "submit": ("submit", "Queue a run on a SLURM cluster"),
+}
+
+
+def dispatch(words: Sequence[str]) -> None:
+    parser = Parser(prog="shardtune", description="Fine-tune image classifiers.")
+    parser.add_argument("--version", action="version", version=version("shardtune"))
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, (module_name, summary) in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if name in words[:1]:
+            command = import_module(f".{module_name}", __package__)
+            command.add_arguments(subparser)
+            subparser.set_defaults(command=command)
+    arguments = parser.parse_args(words)
+    arguments.command.run(arguments)
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    show_notices()
+    try:
+        dispatch(sys.argv[1:] if words is None else words)
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except (UserError, OSError) as error:
+        if is_first_process():
+            log.error("error: %s", error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,107 @@
+"""Typed settings from a YAML file and from flags."""
+
+import argparse
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
+
+import yaml
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from ..data_prep.errors import UserError
+from ..data_prep.settings import Settings
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+NULL_WORDS = ("None", "null", "~", "")  # W&B sweeps spell it as Python does.
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
+    """Add a flag for each setting, under the name of the class that declares it."""
+    for owner in reversed(kind.__mro__):
+        names = [
+            name for name in vars(owner).get("__annotations__", ()) if name in kind.model_fields
+        ]
+        group = parser.add_argument_group(owner.__name__.removesuffix("Settings").lower())
+        for name in names:
+            options = _flag_options(kind.model_fields[name])
+            group.add_argument(flag(name), default=argparse.SUPPRESS, **options)
+            if "_" in name:  # As sweeps pass it.
+                hidden = options | {"help": argparse.SUPPRESS}
+                group.add_argument(f"--{name}", default=argparse.SUPPRESS, **hidden)
+
+
+def _flag_options(field: FieldInfo) -> dict[str, Any]:
+    kinds = (field.annotation, *get_args(field.annotation))
+    choices = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
+    default = "" if field.is_required() or field.default in (None, ()) else f" [{field.default}]"
+    options: dict[str, Any] = {"help": f"{field.description}{default}".replace("%", "%%")}
+    if bool in kinds:
+        return options | {"nargs": "?", "const": "true", "metavar": "true|false"}
+    if get_origin(field.annotation) is tuple:
+        return options | {"nargs": "+", "metavar": "X"}
+    return options | {"metavar": "|".join(choices) or "X"}
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves scalars as text for each setting's own type to read, so `007` and `no` survive."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = {}
+        for key_node, value_node in node.value:
+            name = str(key_node.value).strip().lower().replace("-", "_")
+            if name in mapping:
+                raise yaml.MarkedYAMLError(None, None, f"{name} is set twice", key_node.start_mark)
+            mapping[name] = self.construct_object(value_node, deep=True)
+        return mapping
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            values = yaml.load(file, _TextLoader) or {}
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must hold one `name: value` line for each setting.")
+    return values
+
+
+def read_settings(
+    kind: type[SettingsT], arguments: argparse.Namespace, beneath: Mapping[str, Any] = {}
+) -> SettingsT:
+    """The defaults, then the values in `beneath`, then the flags."""
+    flags = {name: value for name, value in vars(arguments).items() if name in kind.model_fields}
+    values = {**beneath, **flags}
+    for name, field in kind.model_fields.items():
+        if field.default is None and values.get(name) in NULL_WORDS:
+            values[name] = None
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise UserError(_explain(kind, error.errors()[0])) from error
+
+
+def _explain(kind: type[Settings], problem: Mapping[str, Any]) -> str:
+    if not problem["loc"]:
+        return str(problem["ctx"]["error"])
+    name = problem["loc"][0]
+    if problem["type"] == "missing":
+        return f"{flag(name)} is required."
+    if problem["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(name, kind.model_fields, n=1)
+        return f"Unknown setting `{name}`. " + (f"Try `{close[0]}`." if close else "See --help.")
+    return f"{flag(name)} cannot be {problem['input']!r}. {problem['msg']}."
