@@ -1,0 +1,1 @@
+"""Model, preprocessing, metrics, the saved-model folder and prediction."""

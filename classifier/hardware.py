@@ -1,0 +1,44 @@
+"""The fast settings for the hardware at hand."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+
+import torch
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+FIRST_BF16_GPU = (8, 0)
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fastest_precision(device: torch.device) -> str:
+    """bf16 only where it is native: emulated, it is far slower than fp32."""
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.get_device_capability(device) >= FIRST_BF16_GPU else "fp16"
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def tuned(cls, device: torch.device, threads: int, precision: str = "auto") -> "Hardware":
+        """Also sets this process's threads and allocator."""
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.benchmark = True
+        if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+            # Otherwise each activation is returned to the kernel and faulted in again every step.
+            libc = ctypes.CDLL(None)
+            libc.mallopt(M_MMAP_MAX, 0)
+            libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        return cls(device, fastest_precision(device) if precision == "auto" else precision)
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.precision != "fp32"
+        return torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, mixed)

@@ -1,0 +1,103 @@
+"""A timm model behind one interface: uint8 pictures in, logits out."""
+
+import difflib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from timm.models import PretrainedCfg, group_parameters
+from torch import Tensor, nn
+
+from ..data_prep.errors import UserError
+from . import lenet  # noqa: F401  (Registers itself with timm.)
+from .preprocessing import Preprocessing
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a model is, apart from its weights."""
+
+    architecture: str
+    classes: list[str]
+    preprocessing: Preprocessing
+    flip_average: bool = False
+    """Whether an answer averages the logits of a picture and of its mirror image."""
+
+
+def describe(architecture: str) -> PretrainedCfg:
+    """What timm knows of a model and its weights, without building it."""
+    try:
+        description = timm.get_pretrained_cfg(architecture, allow_unregistered=False)
+    except RuntimeError as error:
+        known = timm.list_models() + timm.list_pretrained()
+        close = ", ".join(difflib.get_close_matches(architecture, known))
+        remedy = f"Try {close}." if close else "timm.list_models() lists the names."
+        raise UserError(f"Unknown model `{architecture}`. {remedy}") from error
+    assert description is not None
+    return description
+
+
+class Network(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        *,
+        pretrained: bool = False,
+        weights: Path | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+        options: dict[str, Any] = {"num_classes": len(blueprint.classes)}
+        if dropout:
+            options["drop_rate"] = dropout
+        if describe(blueprint.architecture).fixed_input_size:
+            options["img_size"] = blueprint.preprocessing.size
+        if weights:
+            is_numpy = weights.suffix == ".npz"
+            options["pretrained_cfg_overlay"] = {"file": str(weights), "custom_load": is_numpy}
+        self.body: Any = timm.create_model(blueprint.architecture, pretrained, **options)
+        self.body.to(memory_format=torch.channels_last)
+        for name in ("mean", "std"):
+            values = 255 * torch.tensor(getattr(blueprint.preprocessing, name))
+            self.register_buffer(name, values, persistent=False)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """(batch, height, width, 3) in 0 to 255, as the channels-last floats that timm takes."""
+        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        logits: Tensor = self.body(self.normalise(pixels))
+        return logits.float()
+
+    def answer(self, pixels: Tensor) -> Tensor:
+        """The logits that evaluation, prediction and the exports use."""
+        logits: Tensor = self(pixels)
+        return (logits + self(pixels.flip(2))) / 2 if self.blueprint.flip_average else logits
+
+    def features(self, pixels: Tensor) -> Tensor:
+        """What the head sees."""
+        maps = self.body.forward_features(self.normalise(pixels))
+        features: Tensor = self.body.forward_head(maps, pre_logits=True)
+        return features.float()
+
+    @property
+    def head(self) -> nn.Module:
+        head = self.body.get_classifier()
+        return (
+            nn.ModuleList(head) if isinstance(head, tuple) else head
+        )  # Distilled models have two.
+
+    def stages(self) -> list[list[nn.Parameter]]:
+        """The parameters by depth, from the stem to the head, which is a stage of its own."""
+        head = list(self.head.parameters())
+        in_head = set(head)
+        matcher = self.body.group_matcher(coarse=True)
+        groups: Any = group_parameters(self.body, matcher, output_values=True)
+        backbone = [[each for each in group if each not in in_head] for group in groups.values()]
+        return [*filter(None, backbone), head]

@@ -1,0 +1,85 @@
+"""The `model/` folder: a model that is complete in itself."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save
+
+from ..data_prep.atomic import replacing, write_json
+from ..data_prep.errors import UserError
+from .network import Blueprint, Network
+from .preprocessing import Preprocessing
+
+FORMAT_VERSION = 1
+BLUEPRINT_NAME = "model.json"
+WEIGHTS_NAME = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What was measured of one set of weights. It lies in their file, so the two never part."""
+
+    temperature: float = 1.0
+    step: int = 0
+    val: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    folder: Path
+    network: Network
+    record: Record
+
+
+def save_model(folder: Path, network: Network, record: Record) -> None:
+    """The weights keep timm's names. A run's blueprint never changes, so one rename swaps them."""
+    folder.mkdir(exist_ok=True)
+    weights = {name: value.cpu().contiguous() for name, value in network.body.state_dict().items()}
+    with replacing(folder / WEIGHTS_NAME) as partial:
+        partial.write_bytes(save(weights, {"shardtune": json.dumps(asdict(record))}))
+    description = {"format_version": FORMAT_VERSION, **asdict(network.blueprint)}
+    write_json(folder / BLUEPRINT_NAME, description)
+
+
+def model_folder(run_or_model: Path) -> Path:
+    for folder in (run_or_model, run_or_model / "model"):
+        if (folder / BLUEPRINT_NAME).is_file():
+            return folder
+    raise UserError(f"{run_or_model} holds no model. Name a run's folder, or its model/ folder.")
+
+
+def _damaged(path: Path) -> UserError:
+    return UserError(f"{path} is damaged or belongs to another model. Copy the folder again.")
+
+
+def read_blueprint(folder: Path) -> Blueprint:
+    path = folder / BLUEPRINT_NAME
+    try:
+        fields: dict[str, Any] = json.loads(path.read_bytes())
+        if fields.pop("format_version") > FORMAT_VERSION:
+            raise UserError(f"{folder} was made by a newer shardtune. Upgrade to read it.")
+        return Blueprint(**fields | {"preprocessing": Preprocessing(**fields["preprocessing"])})
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(path) from error
+
+
+def read_record(folder: Path) -> Record:
+    try:
+        with safe_open(folder / WEIGHTS_NAME, "pt") as file:
+            return Record(**json.loads(file.metadata()["shardtune"]))
+    except (SafetensorError, KeyError, TypeError) as error:
+        raise _damaged(folder / WEIGHTS_NAME) from error
+
+
+def load_model(run_or_model: Path) -> SavedModel:
+    """On the CPU, in evaluation mode. Needs no hub."""
+    folder = model_folder(run_or_model)
+    network, record = Network(read_blueprint(folder)), read_record(folder)
+    try:
+        network.body.load_state_dict(load_file(folder / WEIGHTS_NAME))
+    except (SafetensorError, RuntimeError) as error:
+        raise _damaged(folder / WEIGHTS_NAME) from error
+    return SavedModel(folder, network.eval(), record)
