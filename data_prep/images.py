@@ -1,6 +1,6 @@
 """Finding image files, and the one way in which a file becomes an upright RGB picture."""
 
-import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,20 +10,17 @@ from typing import BinaryIO
 import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 
 from .errors import UserError
+from .files import find_files
 
 MAX_PIXELS = 250_000_000
 BACKGROUND = (255, 255, 255)
 # Naming the formats keeps Pillow from handing a disguised EPS file to Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF", "PPM")
-SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
-    | {".avif", ".heic", ".heif", ".ppm", ".pgm"}
-)
-JUNK_NAMES = frozenset(
-    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "thumbs.db", "desktop.ini"}
-)
+IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|webp|bmp|tiff?|gif|avif|hei[cf]|p[pg]m)$", re.I)
+ANY_SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,4}$", re.I)
 UPRIGHT_BY_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -46,13 +43,13 @@ class UnreadableImage(UserError):
 def read_image(source: Path | BinaryIO | Image.Image, short_side: int | None = None) -> Image.Image:
     """An upright RGB picture, shrunk if its shorter side is longer than `short_side`."""
     if isinstance(source, Image.Image):
-        return upright_rgb(source, short_side)
+        return _upright_rgb(source, short_side)
     with opened(source) as image:
         return decode(image, short_side)
 
 
 @contextmanager
-def opened(source: Path | BinaryIO) -> Iterator[Image.Image]:
+def opened(source: Path | BinaryIO) -> Iterator[ImageFile]:
     """Read only the header. Whatever goes wrong within the block is an `UnreadableImage`."""
     try:
         with Image.open(source, formats=FORMATS) as image:
@@ -69,17 +66,28 @@ def opened(source: Path | BinaryIO) -> Iterator[Image.Image]:
         raise UnreadableImage(getattr(error, "strerror", None) or f"damaged: {error}") from error
 
 
-def decode(image: Image.Image, short_side: int | None) -> Image.Image:
+def decode(image: ImageFile, short_side: int | None) -> Image.Image:
     """The picture in a file that was just `opened`."""
     size = shrunk_size(image.size, short_side)
     if image.format in ("JPEG", "MPO") and size != image.size:
         # Decoding at 1/2, 1/4 or 1/8 scale spares most of the work on a camera's photo.
         drafted = image.draft(None, size)
         return _turned(_rgb(image).resize(size, box=drafted and drafted[1]), image)
-    return upright_rgb(image, short_side)
+    if image.format == "PNG" and "transparency" in image.info:
+        _scale_transparent_colour(image)
+    return _upright_rgb(image, short_side)
 
 
-def upright_rgb(image: Image.Image, short_side: int | None) -> Image.Image:
+def _scale_transparent_colour(image: ImageFile) -> None:
+    """Pillow brings a PNG's pixels to 8 bits, but not the colour that stands for transparent."""
+    colour, layout = image.info["transparency"], image.tile[0].args
+    if layout == "RGB;16B":
+        image.info["transparency"] = tuple(channel >> 8 for channel in colour)
+    elif layout in ("L;2", "L;4"):
+        image.info["transparency"] = colour * (85 if layout == "L;2" else 17)
+
+
+def _upright_rgb(image: Image.Image, short_side: int | None) -> Image.Image:
     image.load()  # The TIFF reader turns a picture, and may swap its sides, as it loads.
     picture, size = _rgb(image), shrunk_size(image.size, short_side)
     return _turned(picture if size == image.size else picture.resize(size, reducing_gap=3), image)
@@ -133,34 +141,19 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     return Image.fromarray(grey)
 
 
-def is_junk(name: str) -> bool:
-    return name.startswith(".") or name.lower() in JUNK_NAMES
-
-
-def has_image_suffix(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in SUFFIXES
-
-
-def find_files(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Every file that is not junk, in sorted order, through links that do not lead back up."""
-    real = Path(folder).resolve()
-    if str(real) in above:
-        return
-    above |= {str(real), *map(str, real.parents)}
-    with os.scandir(folder) as entries:
-        children = sorted((entry.name, _is_folder(entry)) for entry in entries)
-    for name, is_folder in children:
-        if not is_junk(name):
-            path = f"{folder}/{name}"
-            yield from find_files(path, above) if is_folder else [path]
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def is_image_file(path: str) -> bool:
+    """By its extension, or by its header if it has no extension."""
+    if IMAGE_SUFFIX.search(path):
+        return True
+    if ANY_SUFFIX.search(path):
+        return False
     try:
-        return entry.is_dir()
-    except OSError:  # A link to itself, which is then reported as a file that cannot be read.
+        with opened(Path(path)):
+            return True
+    except UnreadableImage:
         return False
 
 
 def find_images(folder: Path) -> Iterator[Path]:
-    return (Path(path) for path in find_files(str(folder)) if has_image_suffix(path))
+    """Lazily and in sorted order."""
+    return (Path(path) for path in find_files(str(folder)) if is_image_file(path))

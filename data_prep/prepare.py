@@ -1,66 +1,97 @@
-"""From class folders to shards."""
+"""From a source to a prepared folder."""
 
-import hashlib
-import io
-import json
-import tarfile
-import zlib
+import errno
+import shutil
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from webdataset import TarWriter
 
 from .atomic import write_json
+from .copies import Numbers, find_copies
 from .errors import UserError
-from .images import find_images, read_image
-from .manifest import INDEX_ROW, MANIFEST_NAME, Manifest, Shard, Split
+from .listing import Cause, LeftOut, Listing
+from .manifest import MANIFEST_NAME, Manifest, Shard, Split
+from .notices import log
+from .output import check_output, is_prepared, staged
+from .overview import PAGE_NAME, summary, write_page, write_skipped
+from .selection import Selection, check_listing, check_share_left_out
 from .settings import PrepSettings
+from .shard_writer import plan_shards, write_shards
+from .sources import list_source
+from .splitting import find_leaks
+from .spool import Spool
 
 
 def prepare(source: str, out: Path, settings: PrepSettings, for_scoring: bool = False) -> Manifest:
-    root, members = Path(source), {}
-    if not root.is_dir():
-        raise UserError(f"There is no folder {source}. Check the path.")
-    paths = [path.relative_to(root) for path in find_images(root)]
-    paths.sort(key=lambda path: hashlib.sha256(bytes(path)).digest())
-    for path in paths:
-        split = path.parts[0] if len(path.parts) > 2 else "test" if for_scoring else "train"
-        members.setdefault(split, []).append(path)
-    if "val" not in members and not for_scoring:
-        count = max(1, round(len(members["train"]) * settings.val_fraction))
-        members["val"], members["train"] = members["train"][:count], members["train"][count:]
-    classes, splits = sorted({path.parent.name for path in paths}), {}
-    out.mkdir(parents=True, exist_ok=True)
-    for name, paths in members.items():
-        shards, indexes = [], []
-        for number, start in enumerate(range(0, len(paths), settings.shard_samples)):
-            tar, rows = out / f"{name}-{number:06}.tar", []
-            with tar.open("wb") as file, TarWriter(file, mtime=0, encoder=False) as writer:
-                for key, path in enumerate(paths[start : start + settings.shard_samples], start):
-                    picture, content = read_image(root / path, settings.stored_size), io.BytesIO()
-                    kind = "png" if path.suffix == ".png" else "jpg"
-                    picture.save(content, "PNG" if kind == "png" else "JPEG", quality=95)
-                    label, image = classes.index(path.parent.name), content.getvalue()
-                    about = json.dumps({"path": str(path)}).encode()
-                    sample = {kind: image, "cls": b"%d" % label, "json": about}
-                    writer.write({"__key__": f"{key:09}", **sample})
-                    rows.append(
-                        (0, len(image), zlib.crc32(image), 0, len(about), label, *picture.size)
-                    )
-            index = np.array(rows, INDEX_ROW)
-            with tarfile.open(tar) as written:
-                index["image_offset"] = [m.offset_data for m in written if m.name.endswith("g")]
-                index["json_offset"] = [m.offset_data for m in written if m.name.endswith("json")]
-            index.tofile(tar.with_suffix(".idx"))
-            hashes = [hashlib.sha256(x).hexdigest() for x in (tar.read_bytes(), index.tobytes())]
-            pixels = int((index["width"] * index["height"]).sum())
-            shards.append(Shard(tar.name, len(rows), tar.stat().st_size, *hashes, pixels))
-            indexes.append(index)
-        index = np.concatenate(indexes)
-        counts = np.bincount(index["label"], minlength=len(classes)).tolist()
-        side = int(np.minimum(index["width"], index["height"]).max())
-        splits[name] = Split(len(paths), counts, side, shards)
-    manifest = Manifest(classes, splits, {"stored_size": settings.stored_size})
-    write_json(out / MANIFEST_NAME, asdict(manifest))
+    """With `for_scoring`, every labelled image is kept and no validation split is made."""
+    if is_prepared(Path(source)):
+        raise UserError(f"{source} is already prepared. Pass it to `shardtune train --data`.")
+    if out.resolve().is_relative_to(Path(source).resolve()) and Path(source).exists():
+        raise UserError(f"{out} lies in the source, which is never written to. Put it elsewhere.")
+    check_output(out)
+    listing = list_source(source, settings)
+    check_share_left_out(listing.left_out, len(listing.entries), settings.max_skipped)
+    if not for_scoring:
+        check_listing(listing)
+    try:
+        with staged(out) as stage:
+            spool = Spool(stage / "spool")
+            selection = _read(listing, spool, settings, "test" if for_scoring else "train")
+            if not for_scoring:
+                _separate_splits(selection, spool, settings)
+            manifest = _write(selection, spool, stage, settings)
+            write_skipped(stage, selection)
+            write_page(stage, Path(source).resolve().name, selection, manifest, spool)
+            shutil.rmtree(spool.folder)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UserError(
+            f"The disk of {out} is full. Make room for twice the shards, or lower --stored-size."
+        ) from error
+    log.info("%s\nHave a look: %s", summary(selection, manifest), out / PAGE_NAME)
     return manifest
+
+
+def _read(listing: Listing, spool: Spool, settings: PrepSettings, default_split: str) -> Selection:
+    entries = listing.entries
+    records, reasons = spool.fill(listing.contents, len(entries), settings.stored_size)
+    selection = Selection.of(listing, records, default_split)
+    selection.leave_out(
+        {n: LeftOut(entries[n].path, Cause.UNREADABLE, reason) for n, reason in reasons.items()}
+    )
+    check_share_left_out(selection.left_out, len(selection.entries), settings.max_skipped)
+    return selection
+
+
+def _separate_splits(selection: Selection, spool: Spool, settings: PrepSettings) -> None:
+    selection.photos = find_copies(selection.records, spool)
+    selection.leave_out(find_leaks(selection.entries, selection.splits, selection.photos))
+    selection.check_classes_remain()
+    check_share_left_out(selection.left_out, len(selection.entries), settings.max_skipped)
+    if "val" not in selection.members():
+        selection.carve_validation(settings.val_fraction)
+
+
+def _write(selection: Selection, spool: Spool, stage: Path, settings: PrepSettings) -> Manifest:
+    members = selection.members()
+    plans = chain.from_iterable(
+        plan_shards(name, numbers, selection, settings.shard_samples)
+        for name, numbers in members.items()
+    )
+    shards = write_shards(stage, spool, plans, len(selection.entries))
+    splits = {
+        name: _describe(selection, numbers, [s for s in shards if s.name.startswith(name)])
+        for name, numbers in members.items()
+    }
+    recipe = settings.model_dump(include={"stored_size", "val_fraction", "shard_samples"})
+    manifest = Manifest(selection.classes, splits, recipe)
+    write_json(stage / MANIFEST_NAME, asdict(manifest))
+    return manifest
+
+
+def _describe(selection: Selection, members: Numbers, shards: list[Shard]) -> Split:
+    short_sides = np.minimum(selection.records["width"], selection.records["height"])[members]
+    return Split(len(members), selection.class_counts(members), int(short_sides.max()), shards)

@@ -1,33 +1,34 @@
 """What `--data` does with a source that is not prepared yet."""
 
 import hashlib
+import time
+from importlib.metadata import version
 from pathlib import Path
 
-from filelock import FileLock
-
-from .images import find_images
 from .machine import cache_folder
 from .manifest import MANIFEST_NAME
+from .notices import is_first_process
+from .output import is_prepared, locked
 from .prepare import prepare
 from .settings import PrepSettings
+from .sources import stamp
+
+HEAD_START_SECONDS = 5
 
 
 def prepared_folder(source: str, settings: PrepSettings, *, for_scoring: bool = False) -> Path:
-    if Path(source, MANIFEST_NAME).exists():
+    """Each state of a source gets a folder of its own, so a running job keeps its shards."""
+    if is_prepared(Path(source)):
         return Path(source)
-    files = (
-        [(p, p.stat().st_mtime_ns) for p in find_images(Path(source))]
-        if Path(source).is_dir()
-        else []
-    )
-    own = [getattr(settings, name) for name in PrepSettings.model_fields]
-    out = (
-        cache_folder()
-        / "data"
-        / hashlib.sha256(repr((files, own, for_scoring)).encode()).hexdigest()[:16]
-    )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(out.with_suffix(".lock")):
-        if not (out / MANIFEST_NAME).exists():
+    own = settings.model_dump_json(include=set(PrepSettings.model_fields) - {"labels"})
+    state = ascii((stamp(source, settings), own, for_scoring, version("shardtune")))
+    out = cache_folder() / "data" / hashlib.sha256(state.encode()).hexdigest()[:16]
+    manifest = out / MANIFEST_NAME
+    # Only rank 0 shows progress and errors, so let it be the one that gets the lock.
+    deadline = time.monotonic() + (0 if is_first_process() else HEAD_START_SECONDS)
+    while not manifest.exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    with locked(out.with_suffix(".lock")):
+        if not manifest.exists():
             prepare(source, out, settings, for_scoring)
     return out

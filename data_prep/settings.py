@@ -29,3 +29,21 @@ class PrepSettings(Settings):
     """Photos whose shorter side is longer than this, in pixels, are stored at this size."""
     shard_samples: int = Field(4096, ge=1)
     """The most samples in one tar."""
+    max_skipped: float = Field(0.2, ge=0, le=1)
+    """Stop if more than this share of the images is unreadable, missing or mislabelled."""
+    split_folders: bool | None = None
+    """Whether a folder called train, val or test is a split and not a class, if that is unclear."""
+    exact_labels: bool = False
+    """Take labels as written: `Cat` is not `cat`, and `cat dog` is one class."""
+    file_column: str | None = None
+    """The heading or number of the column of file names in --labels."""
+    label_column: str | None = None
+    """The heading or number of the column of labels."""
+    split_column: str | None = None
+    """The heading or number of the column that says train, val or test, or `off`."""
+    group_column: str | None = None
+    """The heading or number of a column, such as a patient, to keep within one split, or `off`."""
+    labels_encoding: str = "utf-8-sig"
+    """The text encoding of --labels, such as cp1252 or utf-16."""
+    dataset_folder: Path | None = None
+    """Where the files of a data set that is given by name already lie. It is only read."""

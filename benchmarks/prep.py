@@ -1,0 +1,104 @@
+"""The speed and memory of `shardtune prep`. Linux only.
+
+python benchmarks/prep.py speed --images 400 --size 4000 3000   # against prep_plain.py
+python benchmarks/prep.py speed --folder cifar10-jpeg
+python benchmarks/prep.py scale --images 60000 600000 --classes 10000
+"""
+
+import argparse
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+from multiprocessing import Pool
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+from PIL import Image, ImageChops
+
+PREP = ["-c", "from shardtune.launch.cli import main; main()", "prep"]
+PLAIN = [str(Path(__file__).with_name("prep_plain.py"))]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_megabytes: float
+
+
+def write_photo(folder: Path, classes: int, size: tuple[int, int], number: int) -> None:
+    """Blotches under grain, which at 12 megapixels make a file of a few megabytes."""
+    random = np.random.default_rng(number)
+    image = Image.fromarray(random.integers(0, 232, (6, 8, 3), np.uint8)).resize(size)
+    tile = random.integers(0, 24, (min(size[1], 256), size[0], 1), np.uint8).repeat(3, axis=2)
+    grain = Image.fromarray(np.resize(tile, (size[1], size[0], 3)))
+    path = folder / f"class{number % classes}" / f"{number}.jpg"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    ImageChops.add(image, grain).save(path, quality=90)
+
+
+def measure(words: list[str], source: Path, out: Path) -> Cost:
+    """Memory is the proportional set size, summed over the process and its workers."""
+
+    def cpu_seconds() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    start, cpu_start, peak = time.perf_counter(), cpu_seconds(), 0
+    process = psutil.Popen([sys.executable, *words, source, out], stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_full_info().pss for member in family))
+            process.wait(timeout=0.5)
+    cost = Cost(time.perf_counter() - start, cpu_seconds() - cpu_start, peak / 1e6)
+    if process.returncode:
+        sys.exit(f"{words} failed on {source}")
+    shutil.rmtree(out)
+    return cost
+
+
+def report(name: str, images: int, cost: Cost) -> None:
+    print(
+        f"| {name} | {images:,} | {cost.seconds:.1f} | {images / cost.seconds:,.1f} "
+        f"| {cost.cpu_seconds:.1f} | {cost.peak_megabytes:,.0f} |",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure `shardtune prep`.")
+    parser.add_argument("what", choices=["speed", "scale"])
+    parser.add_argument("--folder", type=Path, help="class folders of .jpg files; else generated")
+    parser.add_argument("--images", type=int, nargs="+", default=[60_000])
+    parser.add_argument("--size", type=int, nargs=2, default=[32, 32])
+    parser.add_argument("--classes", type=int, default=10)
+    arguments = parser.parse_args()
+    programs = {"prep": PREP} | ({"plain": PLAIN} if arguments.what == "speed" else {})
+    print("| Program | Images | Seconds | img/s | CPU seconds | Peak MB |\n" + "|---" * 6 + "|")
+    with TemporaryDirectory() as scratch:
+        source, written = arguments.folder or Path(scratch, "source"), 0
+        write = partial(write_photo, source, arguments.classes, tuple(arguments.size))
+        for count in [0] if arguments.folder else sorted(arguments.images):
+            with Pool() as pool:
+                pool.map(write, range(written, count))
+            written = count
+            # Reading each file gives both programs a warm page cache.
+            images = sum(bool(path.read_bytes()) for path in source.rglob("*.jpg"))
+            if "plain" in programs:  # So that the share of starting up can be told apart.
+                started = time.perf_counter()
+                subprocess.run([sys.executable, "-c", "import webdataset"], check=True)
+                print(
+                    f"(plain's imports take {time.perf_counter() - started:.1f} s)", file=sys.stderr
+                )
+            for name, words in programs.items():
+                report(name, images, measure(words, source, Path(scratch, "out")))
+
+
+if __name__ == "__main__":
+    main()

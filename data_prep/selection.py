@@ -1,0 +1,107 @@
+"""The images that will be stored, as they are narrowed down, and the checks on what remains."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from .copies import Numbers
+from .errors import UserError
+from .listing import Entry, LeftOut, Listing, some_of
+from .split_names import SPLITS
+from .splitting import TRAIN, VAL, carve, members_by_key
+from .spool import Records
+
+
+@dataclass
+class Selection:
+    """`entries` and the arrays have one item for each image."""
+
+    classes: list[str]
+    left_out: list[LeftOut]
+    entries: list[Entry]
+    records: Records
+    labels: Numbers
+    splits: Numbers
+    photos: Numbers
+    """The same number for copies of one photo."""
+
+    @classmethod
+    def of(cls, listing: Listing, records: Records, default_split: str) -> "Selection":
+        classes, entries = listing.classes(), listing.entries
+        ids = {name: number for number, name in enumerate(classes)}
+        labels = np.array([ids[entry.label] for entry in entries])
+        splits = np.array([SPLITS.index(entry.split or default_split) for entry in entries])
+        photos = np.arange(len(entries))
+        return cls(classes, listing.left_out, entries, records, labels, splits, photos)
+
+    def leave_out(self, gone: dict[int, LeftOut]) -> None:
+        if gone:
+            self.left_out += gone.values()
+            kept = np.delete(np.arange(len(self.entries)), list(gone))
+            self.entries = [self.entries[number] for number in kept]
+            self.records, self.labels = self.records[kept], self.labels[kept]
+            self.splits, self.photos = self.splits[kept], self.photos[kept]
+
+    def members(self) -> dict[str, Numbers]:
+        """The images of each split that has any."""
+        members = {name: np.flatnonzero(self.splits == n) for n, name in enumerate(SPLITS)}
+        return {name: numbers for name, numbers in members.items() if len(numbers)}
+
+    def class_counts(self, members: Numbers) -> list[int]:
+        return list(np.bincount(self.labels[members], minlength=len(self.classes)).tolist())
+
+    def conflicts(self) -> list[list[Entry]]:
+        """Copies that remain under different labels, which they can only outside of training."""
+        photos = ([self.entries[n] for n in copies] for copies in members_by_key(self.photos))
+        return [copies for copies in photos if len({entry.label for entry in copies}) > 1]
+
+    def carve_validation(self, fraction: float) -> None:
+        pool = np.flatnonzero(self.splits == TRAIN)
+        entries = [self.entries[number] for number in pool]
+        chosen = carve(entries, self.records[pool], self.labels[pool], self.photos[pool], fraction)
+        if not chosen.any():
+            raise UserError(
+                "Nothing can be set aside for validation: each class has only one photo or group. "
+                "Add images, or a val split."
+            )
+        self.splits[pool[chosen]] = VAL
+
+    def check_classes_remain(self) -> None:
+        counts = self.class_counts(np.flatnonzero(self.splits == TRAIN))
+        if empty := [name for name, count in zip(self.classes, counts, strict=True) if not count]:
+            related = [left for left in self.left_out if empty[0] in left.path] or self.left_out
+            raise UserError(
+                f"No training image is left for {some_of(empty)}. {_example(related)} "
+                "Mend the files, or remove the class."
+            )
+
+
+def check_listing(listing: Listing) -> None:
+    """What would make training impossible, and shows before any image is read."""
+    trained = {entry.label for entry in listing.entries if entry.split in ("train", None)}
+    if not trained:
+        raise UserError("The source has no training images. Add a train split beside the others.")
+    if strays := [entry for entry in listing.entries if entry.label not in trained]:
+        raise UserError(
+            f"There are no training images of {some_of(sorted({e.label for e in strays}))}, as in "
+            f"{strays[0].path}. Add some, correct the name, or remove the class."
+        )
+    if len(trained) < 2:
+        raise UserError(f"There is only one class, {some_of(trained)}. Training needs two or more.")
+
+
+def check_share_left_out(left_out: list[LeftOut], kept: int, most: float) -> None:
+    faults = [left for left in left_out if left.cause.is_fault]
+    total = kept + len(faults)
+    if len(faults) > most * total or not kept:
+        raise UserError(
+            f"{len(faults):,} of {total:,} images would be left out. {_example(faults)} "
+            "Mend the source, or allow it with --max-skipped 1."
+        )
+
+
+def _example(left_out: list[LeftOut]) -> str:
+    [(commonest, _)] = Counter(left.cause for left in left_out).most_common(1)
+    example = next(left for left in left_out if left.cause is commonest)
+    return f"For instance {example.path} ({example.reason})."

@@ -1,0 +1,127 @@
+"""Decoding each image once, and keeping what will be stored until its place is known."""
+
+import hashlib
+import io
+import os
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from .images import UnreadableImage, decode, is_plain, opened
+from .listing import Content
+from .machine import usable_cores
+from .notices import progress
+from .shards import read_range
+from .workers import batched, parallel_map
+
+JPEG_QUALITY = 95
+JPEG_LONGEST_SIDE = 65_500
+SKETCH_SIDE = 8
+MOST_IMAGES_PER_TASK = 128
+
+RECORD = np.dtype(
+    [
+        ("spool", "<u4"),
+        ("offset", "<u8"),
+        ("size", "<u4"),  # 0 for an image that could not be read.
+        ("width", "<u4"),
+        ("height", "<u4"),
+        ("source_width", "<u4"),
+        ("source_height", "<u4"),
+        ("source_size", "<u8"),
+        ("source_hash", "<u8"),
+        ("pixel_hash", "<u8"),
+        ("sketch", f"V{SKETCH_SIDE**2}"),  # A tiny grey version, for finding copies.
+    ]
+)
+Records = NDArray[np.void]
+
+
+class Spool:
+    """A folder with one file for each worker, to which it appends images."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self.folder = str(folder)
+
+    def fill(
+        self, contents: Iterable[Content], count: int, stored_size: int
+    ) -> tuple[Records, dict[int, str]]:
+        """A record for each image, and the reason for each that is unreadable, by its number."""
+        records, done = np.zeros(count, RECORD), 0
+        reasons: dict[int, str] = {}
+        per_task = min(MOST_IMAGES_PER_TASK, max(16, count // (16 * usable_cores())))
+        tasks = batched(contents, per_task)
+        with progress("Reading", count) as bar:
+            for batch, failed in parallel_map(partial(self._append, stored_size), tasks):
+                records[done : done + len(batch)] = batch
+                reasons |= {done + number: reason for number, reason in failed.items()}
+                done += len(batch)
+                bar.update(len(batch))
+        return records, reasons
+
+    def read(self, spool: int, offset: int, size: int) -> bytes:
+        return read_range(f"{self.folder}/{spool}", offset, size)
+
+    def image(self, record: np.void) -> Image.Image:
+        return Image.open(io.BytesIO(self.read(record["spool"], record["offset"], record["size"])))
+
+    def _append(self, stored_size: int, contents: list[Content]) -> tuple[Records, dict[int, str]]:
+        records, reasons = np.zeros(len(contents), RECORD), {}
+        with Path(self.folder, str(os.getpid())).open("ab") as spool:
+            offset = spool.tell()
+            for number, content in enumerate(contents):
+                try:
+                    stored, facts = _convert(content, stored_size)
+                except UnreadableImage as error:
+                    reasons[number] = str(error)
+                else:
+                    records[number] = (os.getpid(), offset, len(stored), *facts)
+                    offset += spool.write(stored)
+        return records, reasons
+
+
+def _convert(content: Content, stored_size: int) -> tuple[bytes, tuple[int | bytes, ...]]:
+    """The bytes to store, and the fields of their record from `width` on."""
+    with _open(content) as file, opened(file) as image:
+        source_size = image.size
+        picture = decode(image, stored_size)
+        is_shrunk = min(picture.size) < min(source_size)
+        can_stay = not is_shrunk and image.format in ("JPEG", "PNG") and is_plain(image)
+        file.seek(0)
+        original = file.read()
+    stored = original if can_stay else _encode(picture, lossless=not is_shrunk)
+    sketch = picture.convert("L").resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR)
+    upright_size = sorted(source_size, reverse=picture.width > picture.height)
+    hashes = short_hash(original), short_hash(b"%d " % picture.width + picture.tobytes())
+    return stored, (*picture.size, *upright_size, len(original), *hashes, sketch.tobytes())
+
+
+def _open(content: Content) -> BinaryIO:
+    if isinstance(content, np.ndarray):
+        return io.BytesIO(_encode(Image.fromarray(content), lossless=True))
+    if isinstance(content, bytes):
+        return io.BytesIO(content)
+    try:
+        return open(content, "rb")  # noqa: PTH123  (a Path costs a tenth of a tiny image's time)
+    except OSError as error:
+        raise UnreadableImage(error.strerror) from error
+
+
+def _encode(picture: Image.Image, lossless: bool) -> bytes:
+    content = io.BytesIO()
+    picture.info.clear()
+    if lossless or max(picture.size) > JPEG_LONGEST_SIDE:
+        picture.save(content, "PNG", compress_level=1)
+    else:
+        picture.save(content, "JPEG", quality=JPEG_QUALITY, subsampling="4:4:4")
+    return content.getvalue()
+
+
+def short_hash(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])

@@ -1,0 +1,121 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from support import photo
+
+from shardtune.data_prep.images import UnreadableImage, find_images, read_image
+
+
+def saved(image, kind, **options):
+    content = io.BytesIO()
+    image.save(content, kind, **options)
+    content.seek(0)
+    return content
+
+
+def distance(one, other):
+    return np.abs(np.asarray(one, float) - np.asarray(other, float)).mean()
+
+
+def turned(image, orientation, kind):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return saved(image, kind, exif=exif.tobytes())
+
+
+def png(width, height, depth, colour_type, **chunks):
+    header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
+    content = b"\x89PNG\r\n\x1a\n"
+    for name, data in {"IHDR": header, **chunks, "IEND": b""}.items():
+        body = name.encode() + data
+        content += struct.pack(">I", len(data)) + body + struct.pack(">I", zlib.crc32(body))
+    return io.BytesIO(content)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF"])
+def test_every_format_is_read_by_its_content(kind):
+    assert distance(read_image(saved(photo("red", 0), kind)), photo("red", 0)) < 8
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_pictures_come_upright_and_only_once(kind, orientation):
+    original = photo("red", 0, (192, 128))
+    upright = ImageOps.exif_transpose(Image.open(turned(original, orientation, "PNG")))
+    picture = read_image(read_image(turned(original, orientation, kind), 32))
+    assert distance(picture, upright.resize((upright.width // 4, upright.height // 4))) < 6
+
+
+def test_cmyk_red_is_red():
+    red = read_image(saved(Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "JPEG"))
+    assert red.getpixel((4, 4)) == pytest.approx((255, 0, 0), abs=3)
+
+
+@pytest.mark.parametrize(
+    ("top", "dtype", "kind"), [(65535, "u2", "PNG"), (4095, "u2", "TIFF"), (1, "f4", "TIFF")]
+)
+def test_deep_grey_keeps_its_contrast(top, dtype, kind):
+    ramp = Image.fromarray(np.linspace(0, top, 256).astype(dtype)[None])
+    assert distance(np.asarray(read_image(saved(ramp, kind)))[0, :, 0], np.arange(256)) < 1
+
+
+def test_what_is_transparent_becomes_white():
+    hidden = photo("red", 0)
+    hidden.putalpha(0)
+    assert np.asarray(read_image(saved(hidden, "PNG"))).min() == 255
+
+
+@pytest.mark.parametrize(
+    ("depth", "colour_type", "key", "row"),
+    [
+        (4, 0, b"\0\5", b"\x50"),
+        (16, 0, b"\x12\x34", b"\x12\x34\0\0"),
+        (16, 2, b"\x12\x34" * 3, b"\x12\x34" * 3 + bytes(6)),
+    ],
+)
+def test_a_transparent_colour_at_any_depth(depth, colour_type, key, row):
+    file = png(2, 1, depth, colour_type, tRNS=key, IDAT=zlib.compress(b"\0" + row))
+    assert np.asarray(read_image(file)).tolist() == [[[255] * 3, [0] * 3]]
+
+
+@pytest.mark.filterwarnings("ignore:Image size")
+@pytest.mark.parametrize("side", [16_000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    with pytest.raises(UnreadableImage, match="250 megapixels"):
+        read_image(png(side, side, 8, 2, IDAT=b""))
+
+
+def test_stored_images_need_no_more_than_the_plain_reader(source, put, prep):
+    put("train/a/1.png", "train/b/1.png")
+    (source / "val/a").mkdir(parents=True)
+    files = {
+        "kept.jpg": saved(photo("blue", 1), "JPEG"),
+        "turned.jpg": turned(photo("blue", 2), 6, "JPEG"),
+        "cmyk.jpg": saved(photo("blue", 3).convert("CMYK"), "JPEG"),
+        "bitmap.jpg": saved(photo("blue", 4), "BMP"),
+        "no extension": saved(photo("blue", 5), "WEBP"),
+        "large.jpg": turned(photo("blue", 6, (640, 480)), 8, "JPEG"),
+    }
+    for name, content in files.items():
+        (source / "val/a" / name).write_bytes(content.getvalue())
+    result = prep("--stored-size", 60)
+    val = result.data.split("val")
+    assert len(val) == len(files)
+    for row in range(len(val)):
+        path = source / val.source_path(0, row)
+        allowed = 2 if path.name == "large.jpg" else 0
+        assert distance(val.image(0, row), read_image(path, 60)) <= allowed
+    assert files["kept.jpg"].getvalue() in (result.out / "val-000000.tar").read_bytes()
+
+
+def test_finding_skips_junk_and_follows_links_but_not_loops(source, put):
+    put("b/2.JPG", "a/1.png", "a/._1.png", "__MACOSX/a/1.png", "a/.ipynb_checkpoints/1.png")
+    (source / "a/up").symlink_to(source.parent)
+    (source / "a/self").symlink_to(source / "a/self")
+    (source / "c").symlink_to(source / "b")
+    found = [str(path.relative_to(source)) for path in find_images(source)]
+    assert found == ["a/1.png", "b/2.JPG", "c/2.JPG"]
