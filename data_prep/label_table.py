@@ -1,6 +1,7 @@
 """Labels, splits and groups from a table."""
 
 import re
+import sys
 from pathlib import Path
 
 from .errors import UserError
@@ -18,6 +19,7 @@ SPLIT_BY_IS_VALID = {"true": "val", "1": "val", "false": "train", "0": "train"}
 def by_table(paths: list[str], table_path: Path, settings: PrepSettings) -> Listing:
     table = Table(table_path, FileIndex(paths), settings)
     roles = [f"{role}: {table.heading(n)!r}" for role, n in table.columns.items() if n is not None]
+    roles += [f"unused: {some_of(map(table.heading, table.free))}"] if table.free else []
     log.info("Columns of %s: %s", table_path.name, ", ".join(roles))
     listing = Listing()
     labelled: dict[str, Entry] = {}
@@ -57,7 +59,7 @@ def _read_row(table: Table, row: Row) -> Entry | LeftOut:
     if not label:
         cause = Cause.UNLABELLED if split == "test" else Cause.NO_LABEL
         return LeftOut(paths[0], cause, f"on line {row.line} of the table")
-    return Entry(paths[0], label, split, group and group.casefold())
+    return Entry(paths[0], label, split, sys.intern(group.casefold()))
 
 
 def _split(table: Table, row: Row) -> str | None:

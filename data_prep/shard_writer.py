@@ -23,6 +23,9 @@ from .spool import Records, Spool
 from .workers import parallel_map
 
 END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
+BLANK_HEADER = tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT)
+NAME_FIELD, SIZE_FIELD, CHECKSUM_FIELD = slice(0, 100), slice(124, 135), slice(148, 154)
+BLANK_CHECKSUM = int(BLANK_HEADER[CHECKSUM_FIELD], 8) - sum(BLANK_HEADER[SIZE_FIELD])
 
 
 class Plan(NamedTuple):
@@ -54,6 +57,15 @@ def write_shards(folder: Path, spool: Spool, plans: Iterator[Plan], count: int) 
     return shards
 
 
+def tar_header(name: str, size: int) -> bytes:
+    """What `TarInfo.tobuf` gives. That would take a fifth of all the time on tiny images."""
+    header, letters, digits = bytearray(BLANK_HEADER), name.encode(), b"%011o" % size
+    header[NAME_FIELD] = letters.ljust(NAME_FIELD.stop, b"\0")
+    header[SIZE_FIELD] = digits
+    header[CHECKSUM_FIELD] = b"%06o" % (BLANK_CHECKSUM + sum(letters) + sum(digits))
+    return bytes(header)
+
+
 def _write_shard(folder: Path, spool: Spool, plan: Plan) -> Shard:
     rows, digest, size = [], hashlib.sha256(), 0
     stored = plan.records[["spool", "offset", "size", "width", "height"]].tolist()
@@ -66,10 +78,9 @@ def _write_shard(folder: Path, spool: Spool, plan: Plan) -> Shard:
             size += tar.write(blocks)
 
         def add(name: str, content: bytes) -> tuple[int, int]:
-            member, offset = tarfile.TarInfo(name), size + tarfile.BLOCKSIZE
-            member.size = len(content)
+            offset = size + tarfile.BLOCKSIZE
             padding = bytes(-len(content) % tarfile.BLOCKSIZE)
-            write(member.tobuf(tarfile.USTAR_FORMAT) + content + padding)
+            write(tar_header(name, len(content)) + content + padding)
             return offset, len(content)
 
         for key, (path, label, (*place, width, height)) in enumerate(samples, plan.first_key):

@@ -57,13 +57,12 @@ class Table:
         start = rows.index(header) + 1 if header else first
         self.rows = [row for row in rows[start:] if row.cells != self.headings]
         self.sample = self.rows[:: 1 + len(self.rows) // ROWS_SAMPLED]
+        self.width = len(self.headings) or max(len(row.cells) for row in self.rows)
 
-        width = len(self.headings) or max(len(row.cells) for row in self.rows)
-        self.free = [n for n in range(width) if any(row.cell(n) for row in self.rows)]
-        self.width = width
         roles = {role: getattr(settings, f"{role}_column") for role in HEADINGS}
         self.columns = {role: self._given(role, name) for role, name in roles.items() if name}
-        self.free = [n for n in self.free if n not in self.columns.values()]
+        filled = [n for n in range(self.width) if any(row.cell(n) for row in self.rows)]
+        self.free = [n for n in filled if n not in self.columns.values()]
         for role in roles:
             if role not in self.columns:
                 self.columns[role] = self._take_likely(role)
@@ -142,8 +141,10 @@ class Table:
         return likely[0] if likely else None
 
     def _may_hold_labels(self, column: int) -> bool:
+        heading = squeezed(self.heading(column))
         is_row_number = bool(self.headings) and not self.headings[column]
-        return not is_row_number and not self._holds_splits(column)
+        is_identity = HEADINGS["group"].fullmatch(heading) and heading not in ("group", "animal")
+        return not (is_row_number or is_identity or self._holds_splits(column))
 
     def _file_columns(self, named: list[int]) -> list[int]:
         meant = {n: [self.files.find(row.cell(n))[:1] for row in self.sample] for n in self.free}

@@ -56,6 +56,10 @@ def test_ambiguous_columns_name_the_flag(table, prep, refusal):
     assert prep(*flags, "--label-column", "Kind").labels == LABELS
 
 
+def test_an_identity_is_not_taken_for_a_label(table, refusal):
+    assert "--label-column" in refusal(*table(PLAIN.replace("label", "patient_id")))
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [

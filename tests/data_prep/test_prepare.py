@@ -4,15 +4,19 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
 import webdataset
+from hypothesis import given
+from hypothesis import strategies as st
 from support import write_photos
 
 from shardtune.data_prep import prepare, reuse, workers
 from shardtune.data_prep.reuse import prepared_folder
 from shardtune.data_prep.settings import PrepSettings
+from shardtune.data_prep.shard_writer import tar_header
 from shardtune.data_prep.shards import LocalStore, PreparedData
 
 
@@ -48,6 +52,13 @@ def test_stock_webdataset_reads_mixed_shards(prep):
         for image, label, about in samples:
             assert image.size == (48, 40)
             assert f"/{result.data.manifest.classes[label]}/" in about["path"]
+
+
+@given(st.from_regex(r"[0-9]{9}\.(jpg|cls|json)", fullmatch=True), st.integers(0, 2**32))
+def test_headers_are_those_of_tarfile(name, size):
+    member = tarfile.TarInfo(name)
+    member.size = size
+    assert tar_header(name, size) == member.tobuf(tarfile.USTAR_FORMAT)
 
 
 def test_names_stay_text(source, put, prep):
