@@ -43,8 +43,8 @@ def by_name(name: str, folder: Path | None) -> Listing:
         for split, dataset in splits.items()
         for number, target in enumerate(np.asarray(dataset.targets).tolist())
     ]
-    pixels = chain.from_iterable(np.asarray(dataset.data) for dataset in splits.values())
-    return Listing(entries, contents=pixels, class_order=classes)
+    pixels = [np.asarray(dataset.data) for dataset in splits.values()]
+    return Listing(entries, contents=lambda: chain(*pixels), class_order=classes)
 
 
 def _load(name: str, root: Path, download: bool) -> dict[str, Any]:

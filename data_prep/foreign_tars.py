@@ -27,7 +27,7 @@ def from_tars(root: Path, tars: list[str]) -> Listing:
     names_file = root / CLASS_NAMES_FILE
     names = names_file.read_text("utf-8-sig", "replace").splitlines() if names_file.exists() else []
     name_by_number = {str(number): name.strip() for number, name in enumerate(names)}
-    listing = Listing(contents=_images(root, tars))
+    listing = Listing(contents=lambda: _images(root, tars))
     with progress("Listing", len(tars), unit="tar") as bar:
         for tar in tars:
             split = split_named(Path(tar).name) or split_above(tar)

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
@@ -53,8 +53,8 @@ class LeftOut(NamedTuple):
 class Listing:
     entries: list[Entry] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
-    contents: Iterable[Content] = ()
-    """One for each entry, read only when needed."""
+    contents: Callable[[], Iterable[Content]] = tuple
+    """Starts a pass over the source, which gives one item for each entry."""
     class_order: list[str] = field(default_factory=list)
     """For a source that numbers its classes. Other classes are sorted by name."""
 

@@ -3,7 +3,7 @@
 import errno
 import shutil
 from dataclasses import asdict
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +40,10 @@ def prepare(source: str, out: Path, settings: PrepSettings, for_scoring: bool = 
             spool = Spool(stage / "spool")
             selection = _read(listing, spool, settings, "test" if for_scoring else "train")
             if not for_scoring:
-                _separate_splits(selection, spool, settings)
+                _remove_leaks(selection, spool, settings)
+                if "val" not in selection.members():
+                    selection.carve_validation(settings.val_fraction)
+                    _store_val_losslessly(listing, selection, spool, settings)
             manifest = _write(selection, spool, stage, settings)
             write_skipped(stage, selection)
             write_page(stage, Path(source).resolve().name, selection, manifest, spool)
@@ -57,7 +60,9 @@ def prepare(source: str, out: Path, settings: PrepSettings, for_scoring: bool = 
 
 def _read(listing: Listing, spool: Spool, settings: PrepSettings, default_split: str) -> Selection:
     entries = listing.entries
-    records, reasons = spool.fill(listing.contents, len(entries), settings.stored_size)
+    scored = ((entry.split or default_split) != "train" for entry in entries)
+    jobs = zip(listing.contents(), scored, strict=True)
+    records, reasons = spool.fill(jobs, len(entries), settings.stored_size)
     selection = Selection.of(listing, records, default_split)
     selection.leave_out(
         {n: LeftOut(entries[n].path, Cause.UNREADABLE, reason) for n, reason in reasons.items()}
@@ -66,13 +71,27 @@ def _read(listing: Listing, spool: Spool, settings: PrepSettings, default_split:
     return selection
 
 
-def _separate_splits(selection: Selection, spool: Spool, settings: PrepSettings) -> None:
+def _remove_leaks(selection: Selection, spool: Spool, settings: PrepSettings) -> None:
     selection.photos = find_copies(selection.records, spool)
     selection.leave_out(find_leaks(selection.entries, selection.splits, selection.photos))
     selection.check_classes_remain()
     check_share_left_out(selection.left_out, len(selection.entries), settings.max_skipped)
-    if "val" not in selection.members():
-        selection.carve_validation(settings.val_fraction)
+
+
+def _store_val_losslessly(
+    listing: Listing, selection: Selection, spool: Spool, settings: PrepSettings
+) -> None:
+    """Photos that were shrunk for training, and then set aside, are read once more."""
+    val = selection.members()["val"]
+    shrunk = val[selection.records["width"][val] < selection.records["source_width"][val]]
+    if not len(shrunk):
+        return
+    wanted = np.isin(np.arange(len(listing.entries)), selection.positions[shrunk])
+    jobs = ((content, True) for content in compress(listing.contents(), wanted))
+    records, _ = spool.fill(jobs, len(shrunk), settings.stored_size)
+    if (records["source_hash"] != selection.records["source_hash"][shrunk]).any():
+        raise UserError("The source changed while it was being read. Run the command again.")
+    selection.records[shrunk] = records
 
 
 def _write(selection: Selection, spool: Spool, stage: Path, settings: PrepSettings) -> Manifest:

@@ -23,6 +23,8 @@ class Selection:
     records: Records
     labels: Numbers
     splits: Numbers
+    positions: Numbers
+    """In the listing."""
     photos: Numbers
     """The same number for copies of one photo."""
 
@@ -32,8 +34,8 @@ class Selection:
         ids = {name: number for number, name in enumerate(classes)}
         labels = np.array([ids[entry.label] for entry in entries])
         splits = np.array([SPLITS.index(entry.split or default_split) for entry in entries])
-        photos = np.arange(len(entries))
-        return cls(classes, listing.left_out, entries, records, labels, splits, photos)
+        positions = photos = np.arange(len(entries))
+        return cls(classes, listing.left_out, entries, records, labels, splits, positions, photos)
 
     def leave_out(self, gone: dict[int, LeftOut]) -> None:
         if gone:
@@ -42,6 +44,7 @@ class Selection:
             self.entries = [self.entries[number] for number in kept]
             self.records, self.labels = self.records[kept], self.labels[kept]
             self.splits, self.photos = self.splits[kept], self.photos[kept]
+            self.positions = self.positions[kept]
 
     def members(self) -> dict[str, Numbers]:
         """The images of each split that has any."""

@@ -23,13 +23,13 @@ class PrepSettings(Settings):
     """A CSV or TSV of file names and labels."""
     label_pattern: str | None = None
     """A regular expression whose first group is the label in each file name."""
-    val_fraction: float = Field(0.1, gt=0, lt=1)
+    val_fraction: float = Field(default=0.1, gt=0, lt=1)
     """The share of the training images to validate on, when there is no validation split."""
-    stored_size: int = Field(288, ge=8)
+    stored_size: int = Field(default=288, ge=8)
     """Photos whose shorter side is longer than this, in pixels, are stored at this size."""
-    shard_samples: int = Field(4096, ge=1)
+    shard_samples: int = Field(default=4096, ge=1)
     """The most samples in one tar."""
-    max_skipped: float = Field(0.2, ge=0, le=1)
+    max_skipped: float = Field(default=0.2, ge=0, le=1)
     """Stop if more than this share of the images is unreadable, missing or mislabelled."""
     split_folders: bool | None = None
     """Whether a folder called train, val or test is a split and not a class, if that is unclear."""

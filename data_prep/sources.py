@@ -62,7 +62,7 @@ def _list_folder(root: Path, settings: PrepSettings) -> Listing:
             f"No image in {root} has a label. Put each class in a folder of its own, "
             "or pass --labels FILE.csv or --label-pattern REGEX."
         )
-    listing.contents = (prefix + entry.path for entry in listing.entries)
+    listing.contents = lambda: (prefix + entry.path for entry in listing.entries)
     listing.left_out += [LeftOut(path, Cause.NOT_AN_IMAGE) for path in others]
     return listing
 

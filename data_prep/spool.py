@@ -40,6 +40,8 @@ RECORD = np.dtype(
     ]
 )
 Records = NDArray[np.void]
+Job = tuple[Content, bool]
+"""An image, and whether it will be scored. JPEG, even at quality 95, changes some answers."""
 
 
 class Spool:
@@ -50,13 +52,13 @@ class Spool:
         self.folder = str(folder)
 
     def fill(
-        self, contents: Iterable[Content], count: int, stored_size: int
+        self, jobs: Iterable[Job], count: int, stored_size: int
     ) -> tuple[Records, dict[int, str]]:
         """A record for each image, and the reason for each that is unreadable, by its number."""
         records, done = np.zeros(count, RECORD), 0
         reasons: dict[int, str] = {}
-        per_task = min(MOST_IMAGES_PER_TASK, max(16, count // (16 * usable_cores())))
-        tasks = batched(contents, per_task)
+        per_task = min(MOST_IMAGES_PER_TASK, max(4, count // (16 * usable_cores())))
+        tasks = batched(jobs, per_task)
         with progress("Reading", count) as bar:
             for batch, failed in parallel_map(partial(self._append, stored_size), tasks):
                 records[done : done + len(batch)] = batch
@@ -71,13 +73,13 @@ class Spool:
     def image(self, record: np.void) -> Image.Image:
         return Image.open(io.BytesIO(self.read(record["spool"], record["offset"], record["size"])))
 
-    def _append(self, stored_size: int, contents: list[Content]) -> tuple[Records, dict[int, str]]:
-        records, reasons = np.zeros(len(contents), RECORD), {}
+    def _append(self, stored_size: int, jobs: list[Job]) -> tuple[Records, dict[int, str]]:
+        records, reasons = np.zeros(len(jobs), RECORD), {}
         with Path(self.folder, str(os.getpid())).open("ab") as spool:
             offset = spool.tell()
-            for number, content in enumerate(contents):
+            for number, (content, is_scored) in enumerate(jobs):
                 try:
-                    stored, facts = _convert(content, stored_size)
+                    stored, facts = _convert(content, stored_size, is_scored)
                 except UnreadableImage as error:
                     reasons[number] = str(error)
                 else:
@@ -86,7 +88,9 @@ class Spool:
         return records, reasons
 
 
-def _convert(content: Content, stored_size: int) -> tuple[bytes, tuple[int | bytes, ...]]:
+def _convert(
+    content: Content, stored_size: int, is_scored: bool
+) -> tuple[bytes, tuple[int | bytes, ...]]:
     """The bytes to store, and the fields of their record from `width` on."""
     with _open(content) as file, opened(file) as image:
         source_size = image.size
@@ -95,7 +99,7 @@ def _convert(content: Content, stored_size: int) -> tuple[bytes, tuple[int | byt
         can_stay = not is_shrunk and image.format in ("JPEG", "PNG") and is_plain(image)
         file.seek(0)
         original = file.read()
-    stored = original if can_stay else _encode(picture, lossless=not is_shrunk)
+    stored = original if can_stay else _encode(picture, lossless=is_scored or not is_shrunk)
     sketch = picture.convert("L").resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR)
     upright_size = sorted(source_size, reverse=picture.width > picture.height)
     hashes = short_hash(original), short_hash(b"%d " % picture.width + picture.tobytes())

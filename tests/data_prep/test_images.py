@@ -107,9 +107,19 @@ def test_stored_images_need_no_more_than_the_plain_reader(source, put, prep):
     assert len(val) == len(files)
     for row in range(len(val)):
         path = source / val.source_path(0, row)
-        allowed = 2 if path.name == "large.jpg" else 0
-        assert distance(val.image(0, row), read_image(path, 60)) <= allowed
+        assert distance(val.image(0, row), read_image(path, 60)) == 0
     assert files["kept.jpg"].getvalue() in (result.out / "val-000000.tar").read_bytes()
+
+
+def test_shrunk_photos_are_exact_in_a_carved_split_and_close_in_training(source, put, prep):
+    put(*(f"{name}/{n}.png" for name in "ab" for n in range(8)))
+    (source / "a/0.png").write_bytes(b"")
+    data = prep("--stored-size", 32, "--val-fraction", 0.4).data
+    for name, allowed in {"val": 0, "train": 4}.items():
+        split = data.split(name)
+        for row in range(len(split)):
+            original = read_image(source / split.source_path(0, row), 32)
+            assert distance(split.image(0, row), original) <= allowed
 
 
 def test_finding_skips_junk_and_follows_links_but_not_loops(source, put):
