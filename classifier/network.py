@@ -98,6 +98,6 @@ class Network(nn.Module):
         head = list(self.head.parameters())
         in_head = set(head)
         matcher = self.body.group_matcher(coarse=True)
-        groups: Any = group_parameters(self.body, matcher, output_values=True)
+        groups: Any = group_parameters(self.body, matcher, return_values=True)
         backbone = [[each for each in group if each not in in_head] for group in groups.values()]
         return [*filter(None, backbone), head]
