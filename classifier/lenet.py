@@ -46,6 +46,9 @@ class LeNet5(nn.Module):
     def get_classifier(self) -> nn.Module:
         return self.fc
 
+    def reset_classifier(self, num_classes: int) -> None:
+        self.fc = nn.Linear(self.fc.in_features, num_classes)
+
     def forward_features(self, images: Tensor) -> Any:
         return self.features(images)
 

@@ -25,6 +25,10 @@ class Blueprint:
     flip_average: bool = False
     """Whether an answer averages the logits of a picture and of its mirror image."""
 
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Blueprint":
+        return cls(**fields | {"preprocessing": Preprocessing(**fields["preprocessing"])})
+
 
 def describe(architecture: str) -> PretrainedCfg:
     """What timm knows of a model and its weights, without building it."""
@@ -101,3 +105,8 @@ class Network(nn.Module):
         groups: Any = group_parameters(self.body, matcher, return_values=True)
         backbone = [[each for each in group if each not in in_head] for group in groups.values()]
         return [*filter(None, backbone), head]
+
+    def batchnorms(self) -> list[nn.Module]:
+        return [
+            each for each in self.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)
+        ]

@@ -11,7 +11,6 @@ from safetensors.torch import load_file, save
 from ..data_prep.atomic import replacing, write_json
 from ..data_prep.errors import UserError
 from .network import Blueprint, Network
-from .preprocessing import Preprocessing
 
 FORMAT_VERSION = 1
 BLUEPRINT_NAME = "model.json"
@@ -37,16 +36,16 @@ class SavedModel:
 def save_model(folder: Path, network: Network, record: Record) -> None:
     """The weights keep timm's names. A run's blueprint never changes, so one rename swaps them."""
     folder.mkdir(exist_ok=True)
+    description = {"format_version": FORMAT_VERSION, **asdict(network.blueprint)}
+    write_json(folder / BLUEPRINT_NAME, description)
     weights = {name: value.cpu().contiguous() for name, value in network.body.state_dict().items()}
     with replacing(folder / WEIGHTS_NAME) as partial:
         partial.write_bytes(save(weights, {"shardtune": json.dumps(asdict(record))}))
-    description = {"format_version": FORMAT_VERSION, **asdict(network.blueprint)}
-    write_json(folder / BLUEPRINT_NAME, description)
 
 
 def model_folder(run_or_model: Path) -> Path:
     for folder in (run_or_model, run_or_model / "model"):
-        if (folder / BLUEPRINT_NAME).is_file():
+        if (folder / BLUEPRINT_NAME).is_file() and (folder / WEIGHTS_NAME).is_file():
             return folder
     raise UserError(f"{run_or_model} holds no model. Name a run's folder, or its model/ folder.")
 
@@ -61,7 +60,7 @@ def read_blueprint(folder: Path) -> Blueprint:
         fields: dict[str, Any] = json.loads(path.read_bytes())
         if fields.pop("format_version") > FORMAT_VERSION:
             raise UserError(f"{folder} was made by a newer shardtune. Upgrade to read it.")
-        return Blueprint(**fields | {"preprocessing": Preprocessing(**fields["preprocessing"])})
+        return Blueprint.from_fields(fields)
     except (ValueError, KeyError, TypeError) as error:
         raise _damaged(path) from error
 

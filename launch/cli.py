@@ -7,6 +7,7 @@ only inside `run`, so that help and mistakes are answered at once.
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
@@ -15,6 +16,7 @@ from ..data_prep.errors import UserError
 from ..data_prep.notices import is_first_process, log, show_notices
 from .flags import Parser
 
+RANK_0_SPEAKS_FIRST_SECONDS = 5
 COMMANDS = {
     "prep": ("prep", "Turn a folder of images into shards"),
     "train": ("train", "Fine-tune a model, or resume a run"),
@@ -36,7 +38,7 @@ def dispatch(words: Sequence[str]) -> None:
         if name in words[:1]:
             command = import_module(f".{module_name}", __package__)
             command.add_arguments(subparser)
-            subparser.set_defaults(command=command)
+            subparser.set_defaults(command=command, words=words[1:])
     arguments = parser.parse_args(words)
     arguments.command.run(arguments)
 
@@ -49,8 +51,10 @@ def main(words: Sequence[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
     except (UserError, OSError) as error:
-        if is_first_process():
-            log.error("error: %s", error)
+        if not is_first_process():
+            # If rank 0 has met the same error, the launcher ends this rank before it repeats it.
+            time.sleep(RANK_0_SPEAKS_FIRST_SECONDS)
+        log.error("error: %s", error)
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

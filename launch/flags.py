@@ -40,7 +40,7 @@ def add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
             options = _flag_options(kind.model_fields[name])
             group.add_argument(flag(name), default=argparse.SUPPRESS, **options)
             if "_" in name:  # As sweeps pass it.
-                hidden = options | {"help": argparse.SUPPRESS}
+                hidden: dict[str, Any] = options | {"help": argparse.SUPPRESS}
                 group.add_argument(f"--{name}", default=argparse.SUPPRESS, **hidden)
 
 
@@ -51,7 +51,7 @@ def _flag_options(field: FieldInfo) -> dict[str, Any]:
     options: dict[str, Any] = {"help": f"{field.description}{default}".replace("%", "%%")}
     if bool in kinds:
         return options | {"nargs": "?", "const": "true", "metavar": "true|false"}
-    if get_origin(field.annotation) is tuple:
+    if tuple in map(get_origin, kinds):
         return options | {"nargs": "+", "metavar": "X"}
     return options | {"metavar": "|".join(choices) or "X"}
 

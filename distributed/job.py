@@ -1,0 +1,169 @@
+"""One launch of a run: puts the parts together, trains, and says how it ended."""
+
+import math
+import os
+from contextlib import ExitStack
+from typing import Any
+
+from timm.layers import convert_sync_batchnorm
+
+from ..classifier.network import Network, describe
+from ..classifier.saved import load_model
+from ..data_prep.errors import UserError
+from ..data_prep.location import open_data
+from ..data_prep.notices import log
+from ..data_prep.shards import PreparedData
+from . import run_folder
+from .augmentation import Augmentation
+from .checkpoints import Checkpoints, NoCheckpoints
+from .evaluation import Evaluator
+from .feed import Feed
+from .learner import Learner, freeze_stages
+from .loader import BatchMaker, Loader
+from .meter import Stopwatch
+from .pictures import CachedPictures, Pictures, fits_cache
+from .recipe import architecture_of, native_size
+from .resources import fit_to_hardware
+from .settings import Run, TrainSettings
+from .start import Start, find_start
+from .stopping import Stopped, StopRequests, tell_batch_script
+from .team import Team, assemble
+from .tracking import NoTracker, Tracker
+from .trainer import Position, Trainer
+from .wandb_feed import WandbFeed
+
+
+def train(settings: TrainSettings) -> str:
+    """Returns the run's status: `finished` or `stopped`."""
+    settings = _with_room_to_crop(settings)
+    data = open_data(settings.data, settings)  # Before the group forms: prep may take long.
+    if not {"train", "val"} <= set(data.manifest.splits):
+        raise UserError(f"{data.store.location} lacks a train or val split. Run `shardtune prep`.")
+    with assemble(settings.timeout) as team, ExitStack() as stack:
+        if len(set(team.gather(data.manifest.fingerprint()))) > 1:
+            raise UserError("The ranks found different data. Give every node the same --data.")
+        start = team.from_first(lambda: find_start(settings, data, stack))
+        if start is None:
+            if team.is_first:
+                tell_batch_script("finished")
+            return "finished"
+        return Job(start, data, team, stack).carry_out()
+
+
+def _with_room_to_crop(settings: TrainSettings) -> TrainSettings:
+    """Photos that are prepared for this run are stored large enough for its model."""
+    if "stored_size" in settings.model_fields_set:
+        return settings
+    architecture = architecture_of(settings)
+    size = settings.image_size or native_size(architecture)
+    needed = math.ceil(size / describe(architecture).crop_pct)
+    return settings.model_copy(update={"stored_size": max(settings.stored_size, needed)})
+
+
+class Job:
+    def __init__(self, start: Start, data: PreparedData, team: Team, stack: ExitStack) -> None:
+        self.team, self.data = team, data
+        self.results: dict[str, Any] = {}
+        network = Network(start.blueprint, dropout=start.run.dropout)
+        network.load_state_dict(start.state["network"])
+        freeze_stages(network, start.run.frozen_stages)
+        run, hardware = fit_to_hardware(start.run, team, network.to(team.device))
+        if run.batchnorm == "sync":
+            network.body = convert_sync_batchnorm(network.body)
+        assert run.device_batch is not None
+        loader = stack.enter_context(self._loader(run, network))
+        feed = Feed(loader, team, run.device_batch)
+        learner = Learner(run, network, team, hardware, data.manifest.splits["train"].class_counts)
+        stop_requests = stack.enter_context(StopRequests())
+
+        self.run, position, stopwatch = run, Position(), Stopwatch()
+        parts = learner.parts() | {"position": position, "stopwatch": stopwatch}
+        tracker, checkpoints = NoTracker(), NoCheckpoints()
+        if team.is_first:
+            run_folder.write_identity(run.output, start.identity)
+            run_folder.write_config(run)
+            self.wandb = stack.enter_context(WandbFeed(run, start.identity.id, self._config()))
+            parts["tracker"] = tracker = Tracker(run.output, self.wandb)
+            checkpoints = Checkpoints(run, parts, feed.steps_per_epoch(run))
+        for name in parts.keys() & start.state.keys():
+            parts[name].load_state_dict(start.state[name])
+        start.state.clear()  # Frees a second copy of the weights.
+        evaluator = Evaluator(feed, hardware, stop_requests.pending)
+        self.trainer = Trainer(
+            run, position, learner, evaluator, tracker, checkpoints, stopwatch, stop_requests
+        )
+
+    def _loader(self, run: Run, network: Network) -> Loader:
+        splits = {name: self.data.split(name) for name in self.data.manifest.splits}
+        pictures = {name: Pictures(samples) for name, samples in splits.items()}
+        reread = ("train", "val")
+        if run.epochs and fits_cache([splits[name] for name in reread], run.cache_share, self.team):
+            pictures |= {name: CachedPictures(splits[name], self.team) for name in reread}
+        augmentation = Augmentation(run.seed, run.crop_scale, run.flip, run.trivial_augment)
+        maker = BatchMaker(pictures, network.blueprint.preprocessing, augmentation)
+        return Loader(maker, self.team.device, run.workers or 0)
+
+    def carry_out(self) -> str:
+        self.team.watchdog.before_ending(lambda: self._summarise("failed"))
+        self._summarise("running")
+        status = "failed"
+        try:
+            self.trainer.train()
+            self._conclude()
+            status = "finished"
+        except Stopped:
+            self.trainer.save()
+            step = self.trainer.position.step
+            log.info("Stopped and saved at step %d. The same command resumes the run.", step)
+            status = "stopped"
+        finally:
+            self._summarise(status)
+        return status
+
+    def _conclude(self) -> None:
+        """Score the best model on the test split, once, and write the report."""
+        trainer, network = self.trainer, self.trainer.learner.network
+
+        def read_best() -> tuple[dict[str, Any], float, bool]:
+            best = load_model(self.run.output)
+            lacks_scores = trainer.tracker.best_scores is None
+            return best.network.state_dict(), best.record.temperature, lacks_scores
+
+        weights, temperature, lacks_scores = self.team.from_first(read_best)
+        best = Network(network.blueprint).to(self.team.device)
+        best.load_state_dict(weights)
+        val = (
+            trainer.score(best, "val", (temperature,))
+            if lacks_scores
+            else trainer.tracker.best_scores
+        )
+        if "test" in self.data.manifest.splits and (
+            test := trainer.score(best, "test", (temperature,))
+        ):
+            trainer.log_scores("test", test)
+            self.results["test"] = test.summary()
+        if val:
+            from ..reports.report import write_report  # Only rank 0 pays for matplotlib.
+
+            self.wandb.log_results(val, best.blueprint.classes)
+            self._summarise("running")
+            seen = trainer.feed.examples(self.run)
+            write_report(self.run.output, best, val, self.data.split("val"), seen)
+            log.info("Best val accuracy %.2f%%: %s", 100 * val.accuracy, self.run.output / "model")
+
+    def _facts(self) -> dict[str, Any]:
+        return {
+            "world_size": self.team.size,
+            "precision": self.run.precision,
+            "data_fingerprint": self.data.manifest.fingerprint(),
+            "val_fingerprint": self.data.manifest.fingerprint("val"),
+            "slurm_job_id": os.environ.get("SLURM_JOB_ID"),
+        }
+
+    def _config(self) -> dict[str, Any]:
+        return run_folder.public_settings(self.run) | self._facts()
+
+    def _summarise(self, status: str) -> None:
+        trainer = self.trainer
+        progress = {"steps": trainer.position.step, "seconds": trainer.stopwatch.state_dict()}
+        trainer.tracker.summarise(status, self.results | progress | self._facts())

@@ -1,0 +1,109 @@
+"""How a run fits the hardware of this launch. These choices may differ when it resumes."""
+
+import os
+
+import torch
+from torch import Tensor
+
+from ..classifier.hardware import Hardware, fastest_precision
+from ..classifier.network import Network
+from ..data_prep.errors import UserError
+from ..data_prep.machine import usable_memory_bytes
+from ..data_prep.notices import log
+from .plan import steps_for
+from .settings import Run
+from .team import Team
+
+MOST_WORKERS = 16
+SMALLEST_BATCHNORM_BATCH = 16
+ACTIVATION_SHARE = 0.4  # Of the memory; the rest is for weights, gradients and scratch space.
+
+
+def default_workers(team: Team) -> int:
+    """On a CPU, decoding costs little beside the network, and is best done on the same cores."""
+    return min(MOST_WORKERS, max(1, team.cores - 1)) if team.device.type == "cuda" else 0
+
+
+def fit_to_hardware(run: Run, team: Team, network: Network) -> tuple[Run, Hardware]:
+    share = steps_for(run.batch_size, team.size)
+    if run.batch_size < team.size:
+        raise UserError(
+            f"A batch of {run.batch_size} is too few for {team.size} ranks. Raise --batch-size."
+        )
+    workers = default_workers(team) if run.workers is None else run.workers
+    threads = run.threads or max(1, team.cores - workers)
+    hardware = Hardware.tuned(team.device, threads, _precision(run, team))
+    fitting = min(team.gather(_images_that_fit(run, team, network, hardware)))
+    passes = steps_for(share, run.device_batch or fitting)
+    passes = min(passes, run.batch_size // team.size)  # So that no rank has an empty pass.
+    choices = {
+        "workers": workers,
+        "threads": threads,
+        "precision": hardware.precision,
+        "device_batch": steps_for(share, passes),
+        "batchnorm": _batchnorm(run, team, network, steps_for(share, passes)),
+    }
+    log.info(
+        "Each step: a batch of %d on %d %s rank(s), in %d pass(es) of up to %d images, in %s",
+        *(run.batch_size, team.size, team.device.type, passes),
+        *(choices["device_batch"], hardware.precision),
+    )
+    return run.model_copy(update=choices), hardware
+
+
+def _precision(run: Run, team: Team) -> str:
+    if run.precision != "auto":
+        return run.precision
+    # The launcher says "no" when nothing was asked of it.
+    launched_with = os.environ.get("ACCELERATE_MIXED_PRECISION")
+    if launched_with in ("bf16", "fp16"):
+        return launched_with
+    return team.from_first(lambda: fastest_precision(team.device))
+
+
+def _images_that_fit(run: Run, team: Team, network: Network, hardware: Hardware) -> int:
+    """Measured from what autograd keeps of one picture. A power of two, so it rarely varies."""
+    weights = {each.numel() for each in network.parameters()}
+    kept: dict[int, int] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        if tensor.numel() not in weights:
+            kept[tensor.data_ptr()] = tensor.nbytes
+        return tensor
+
+    network.eval()
+    for size in sorted({min(run.train_sizes), run.image_size, max(run.train_sizes)}):
+        kept.clear()
+        try:
+            with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x), hardware.autocast():
+                network(torch.zeros(1, size, size, 3, device=team.device))
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, AssertionError) as error:
+            raise UserError(
+                f"{run.model} cannot take pictures of {size} px. Choose another --image-size."
+            ) from error
+    if team.device.type == "cuda":
+        memory = torch.cuda.get_device_properties(team.device).total_memory
+    else:
+        memory = usable_memory_bytes() // team.local_size
+    # Frozen layers keep nothing, but their widest maps still need room.
+    per_image = max(sum(kept.values()), 512 * size**2)
+    return 1 << max(0, int(ACTIVATION_SHARE * memory / per_image).bit_length() - 1)
+
+
+def _batchnorm(run: Run, team: Team, network: Network, device_batch: int) -> str:
+    can_sync = team.device.type == "cuda" and team.size > 1
+    if run.batchnorm == "sync" and team.device.type != "cuda":
+        raise UserError("--batchnorm sync needs GPUs. Use `frozen` or `local`.")
+    if run.batchnorm != "auto":
+        return run.batchnorm
+    if device_batch >= SMALLEST_BATCHNORM_BATCH or not network.batchnorms():
+        return "local"
+    choice = "sync" if can_sync else "frozen" if run.pretrained else "local"
+    log.info(
+        "%d images in a pass are few for BatchNorm, so its statistics are %s. "
+        "A larger --batch-size would be faster.",
+        *(device_batch, choice),
+    )
+    return choice

@@ -1,0 +1,49 @@
+"""Requests to stop: Ctrl-C, SIGTERM, or a batch script's stop file. Imports no torch."""
+
+import os
+import signal
+from pathlib import Path
+from types import FrameType
+from typing import Any, Self
+
+from ..data_prep.atomic import write_text
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Stopped(Exception):
+    """All ranks have agreed to stop here."""
+
+
+def _job_file(name: str) -> Path | None:
+    """In the folder through which a batch script and rank 0 talk."""
+    folder = os.environ.get("SHARDTUNE_JOB_DIR")
+    return Path(folder, name) if folder else None
+
+
+def tell_batch_script(status: str) -> None:
+    if path := _job_file("status"):
+        write_text(path, status)
+
+
+class StopRequests:
+    """While it is entered, a signal is only noted, so that the run can save first."""
+
+    def __init__(self) -> None:
+        self._signalled = False
+        self._stop_file = _job_file("stop")
+        self._previous: dict[signal.Signals, Any] = {}
+
+    def __enter__(self) -> Self:
+        self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _note(self, _number: int, _frame: FrameType | None) -> None:
+        self._signalled = True
+
+    def pending(self) -> bool:
+        return self._signalled or bool(self._stop_file and self._stop_file.exists())

@@ -1,0 +1,141 @@
+"""The processes of a job, and what they say to each other."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cached_property, reduce
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate.utils import check_cuda_p2p_ib_support
+from torch import Tensor, nn
+
+from ..data_prep.errors import UserError
+from ..data_prep.machine import usable_cores
+from .watchdog import Watchdog
+
+T = TypeVar("T")
+WATCHDOG_HEAD_START_SECONDS = 60
+
+
+class Team:
+    def __init__(self, timeout_seconds: float) -> None:
+        on_cpu = not torch.cuda.is_available()
+        if not on_cpu and not check_cuda_p2p_ib_support():  # As `accelerate launch` does.
+            os.environ.update(NCCL_P2P_DISABLE="1", NCCL_IB_DISABLE="1")
+        self._timeout = timedelta(seconds=timeout_seconds + WATCHDOG_HEAD_START_SECONDS)
+        ddp = DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)
+        group = InitProcessGroupKwargs(timeout=self._timeout)
+        # Hardware.autocast does the mixing, so that training and prediction share it, on CPU too.
+        self.accelerator = Accelerator(
+            cpu=on_cpu, mixed_precision="no", kwargs_handlers=[ddp, group]
+        )
+        self.device = torch.device("cpu") if on_cpu else self.accelerator.device
+        self.rank: int = self.accelerator.process_index
+        self.size: int = self.accelerator.num_processes
+        self.local_rank = int(os.environ.get("LOCAL_RANK", 0))
+        self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        self.cores = max(1, usable_cores() // self.local_size)
+        if self.size != int(os.environ.get("WORLD_SIZE", 1)):
+            raise UserError(
+                "The processes did not join one group. Start them with `shardtune train --nproc N`."
+            )
+        self.watchdog = Watchdog(self.rank, self.size, timeout_seconds)
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    @cached_property
+    def _host_group(self) -> Any:
+        """Messages between hosts go by gloo, so that they never wait for a GPU."""
+        return dist.new_group(backend="gloo", timeout=self._timeout)
+
+    def replicate(self, network: nn.Module) -> Any:
+        """The network under DDP, if there are several ranks."""
+        with warnings.catch_warnings():  # Accelerate has no way to pass the option's new name.
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+            replica = self.accelerator.prepare_model(network)
+        if self.device.type == "cpu" and self.size > 2:
+            replica.register_comm_hook(self.size, _mean_in_rank_order)
+        return replica
+
+    def gather(self, value: T) -> list[T]:
+        values = [value] * self.size
+        if self.size > 1:
+            self.watchdog.reach_milestone()
+            dist.all_gather_object(values, value, self._host_group)
+        return values
+
+    def barrier(self) -> None:
+        self.gather(None)
+
+    def join_on_first(self, parts: list[Tensor]) -> Tensor:
+        """All ranks' parts, end to end in the order of the ranks. The others get nothing."""
+        everyone = [parts] * self.size if self.is_first else None
+        if self.size > 1:
+            self.watchdog.reach_milestone()
+            dist.gather_object(parts, everyone, group=self._host_group)
+        return torch.cat([part for each in everyone for part in each]) if everyone else Tensor()
+
+    def from_first(self, compute: Callable[[], T]) -> T:
+        """Compute on rank 0 alone, and send the result round."""
+        box: list[Any] = [compute() if self.is_first else None]
+        if self.size > 1:
+            self.watchdog.reach_milestone()
+            dist.broadcast_object_list(box, group=self._host_group, src=0)
+        result: T = box[0]
+        return result
+
+    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
+        if self.size > 1:
+            self.watchdog.reach_milestone()
+            for tensor in tensors:
+                dist.broadcast(tensor, src=0)
+
+    def sum(self, values: Tensor) -> Tensor:
+        return self.start_sum(values)()
+
+    def start_sum(self, values: Tensor) -> Callable[[], Tensor]:
+        """Begin a sum over the ranks. Calling the result waits for it."""
+        total = values.to("cpu", copy=True)
+        if self.size == 1:
+            return lambda: total
+        self.watchdog.reach_milestone()
+        work = dist.all_reduce(total, group=self._host_group, async_op=True)
+
+        def result() -> Tensor:
+            work.wait()
+            return total
+
+        return result
+
+
+def _mean_in_rank_order(ranks: int, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """A ring's order of adding depends on DDP's buckets, which differ just after a resume."""
+    parts = [torch.empty_like(bucket.buffer()) for _ in range(ranks)]
+    gathered = dist.all_gather(parts, bucket.buffer(), async_op=True).get_future()
+    mean: torch.futures.Future[Tensor] = gathered.then(lambda _: reduce(torch.add, parts) / ranks)
+    return mean
+
+
+@contextmanager
+def assemble(timeout_seconds: float) -> Iterator[Team]:
+    team = Team(timeout_seconds)
+    try:
+        with team.watchdog:
+            yield team
+            team.barrier()
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or "gloo" in str(error):
+            raise UserError(
+                f"Rank {team.rank} lost contact with another rank, whose own error says why. "
+                "The same command resumes the run."
+            ) from error
+        raise
+    if dist.is_initialized():
+        dist.destroy_process_group()

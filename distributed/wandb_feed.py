@@ -1,0 +1,123 @@
+"""Weights & Biases, kept on a thread of its own so that it can never stop or stall training."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, Self
+
+from ..classifier.scores import Scores
+from ..data_prep.notices import log
+from .settings import Run
+
+CONNECT_SECONDS = 30
+FINISH_SECONDS = 60
+AXES = ("step", "epoch", "images", "seconds")
+
+
+class WandbFeed:
+    def __init__(self, run: Run, run_id: str, config: dict[str, Any]) -> None:
+        self._run, self._run_id, self._config = run, run_id, config
+        self._actions: SimpleQueue[Callable[[Any], object] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._enabled = os.environ.get("WANDB_MODE") != "disabled"
+        self._failed = False
+
+    def __enter__(self) -> Self:
+        if self._enabled:
+            self._thread.start()
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if self._enabled:
+            self._failed = error_type is not None
+            self._actions.put(None)
+            self._thread.join(CONNECT_SECONDS + FINISH_SECONDS)
+
+    def log(self, row: dict[str, float]) -> None:
+        self._send(lambda remote: remote.log(row))
+
+    def summarise(self, summary: dict[str, Any]) -> None:
+        flat = {f"best/{name}": value for name, value in (summary["val"] or {}).items()}
+        self._send(lambda remote: remote.summary.update({"status": summary["status"], **flat}))
+
+    def log_results(self, scores: Scores, classes: list[str]) -> None:
+        def send(remote: Any) -> None:
+            import wandb
+
+            # Only the cells that are not empty, which bounds the table with many classes.
+            cells = Counter(zip(scores.labels.tolist(), scores.predictions.tolist(), strict=True))
+            rows = [[classes[true], classes[said], count] for (true, said), count in cells.items()]
+            columns = ["Actual", "Predicted", "nPredictions"]
+            table = wandb.Table(columns=list(columns), data=rows[: wandb.Table.MAX_ROWS])
+            fields = {name: name for name in columns}
+            chart = wandb.plot_table("wandb/confusion_matrix/v1", table, fields, {"title": "val"})
+            remote.log({"val/confusion_matrix": chart})
+            if self._run.wandb_artifact:
+                remote.log_artifact(self._run.output / "model", f"model-{remote.id}", "model")
+
+        self._send(send)
+
+    def _send(self, action: Callable[[Any], object]) -> None:
+        if self._thread.is_alive():
+            self._actions.put(action)
+
+    def _serve(self) -> None:
+        try:
+            remote = self._start()
+            for axis in AXES:
+                remote.define_metric(axis)
+            remote.define_metric("*", step_metric="step")
+            while action := self._actions.get():
+                action(remote)
+            remote.finish(exit_code=int(self._failed))
+        except Exception as error:
+            log.warning("W&B failed (%s). metrics.jsonl still has every row.", error)
+
+    def _start(self) -> Any:
+        import wandb
+
+        if os.environ.get("WANDB_MODE") == "offline":
+            reason = "WANDB_MODE is offline"
+        elif not wandb.login(prompt=False, verify=False):
+            reason = "there is no login"
+        else:
+            try:
+                remote = self._init(mode="online", id=self._run_id, resume="allow")
+                log.info("W&B: %s", remote.url)
+                return remote
+            except wandb.Error:
+                wandb.teardown()
+                reason = "the server did not take the run"
+        log.info(
+            "W&B is recording offline: %s. To upload: wandb sync %s",
+            *(reason, self._run.output / "wandb" / "offline-run-*"),
+        )
+        return self._init(mode="offline", id=self._run_id)
+
+    def _init(self, **options: Any) -> Any:
+        import wandb
+
+        run = self._run
+        return wandb.init(
+            dir=run.output,
+            project=run.wandb_project or os.environ.get("WANDB_PROJECT", "shardtune"),
+            entity=run.wandb_entity,
+            group=run.wandb_group,
+            name=run.wandb_name or os.environ.get("WANDB_NAME", run.output.resolve().name),
+            tags=run.wandb_tags or None,
+            config=self._config,
+            allow_val_change=True,
+            # The command line and the console may hold a URL's credentials, so neither is sent.
+            settings=wandb.Settings(
+                console="off",
+                x_disable_meta=True,
+                disable_git=True,
+                save_code=False,
+                silent=True,
+                init_timeout=CONNECT_SECONDS,
+                finish_timeout=FINISH_SECONDS,
+            ),
+            **options,
+        )

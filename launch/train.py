@@ -1,0 +1,62 @@
+"""`shardtune train`, and what each process of `accelerate launch train.py` runs."""
+
+import argparse
+import os
+import signal
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+from ..data_prep.errors import UserError
+from ..distributed.settings import TrainSettings
+from .flags import add_settings, read_settings, read_yaml
+
+RECIPES = Path(str(files(__package__) / "recipes"))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config", metavar="FILE", help="a YAML file of settings, or a recipe's name"
+    )
+    parser.add_argument(
+        "--nproc", type=int, metavar="N", help="how many ranks to start [one for each GPU, or 1]"
+    )
+    add_settings(parser, TrainSettings)
+
+
+def _config_file(name: str) -> Path:
+    recipes = {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
+    if Path(name).is_file():
+        return Path(name)
+    if name not in recipes:
+        raise UserError(f"--config {name} is not a file or a recipe ({', '.join(recipes)}).")
+    return recipes[name]
+
+
+def settings_from(arguments: argparse.Namespace) -> TrainSettings:
+    from_file = read_yaml(_config_file(arguments.config)) if arguments.config else {}
+    # The two kinds of rate exclude each other, so a flag for one replaces the file's other.
+    for given, other in (("lr", "relative_lr"), ("relative_lr", "lr")):
+        if given in arguments:
+            from_file.pop(other, None)
+    settings = read_settings(TrainSettings, arguments, from_file)
+    if "WANDB_SWEEP_ID" in os.environ:
+        return settings.model_copy(update={"output": settings.output / os.environ["WANDB_RUN_ID"]})
+    return settings
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = settings_from(arguments)
+    is_rank = "WORLD_SIZE" in os.environ
+    if not is_rank:
+        from .ranks import count_ranks, start_ranks
+
+        if (ranks := count_ranks(arguments.nproc)) > 1:
+            start_ranks(ranks, arguments.words)
+            return
+
+    from ..distributed.job import train
+
+    # A launcher would take a rank's exit code for a crash, and kill the rank that is still saving.
+    if train(settings) == "stopped" and not is_rank:
+        sys.exit(128 + signal.SIGTERM)
