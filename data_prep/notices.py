@@ -17,7 +17,8 @@ def is_first_process() -> bool:
 
 class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
+        write = tqdm.write if sys.stderr.isatty() else print
+        write(self.format(record), file=sys.stderr)
 
 
 def show_notices() -> None:

@@ -1,5 +1,6 @@
 """The processes of a job, and what they say to each other."""
 
+import atexit
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -137,5 +138,9 @@ def assemble(timeout_seconds: float) -> Iterator[Team]:
                 "The same command resumes the run."
             ) from error
         raise
+    atexit.register(_disband)
+
+
+def _disband() -> None:
     if dist.is_initialized():
         dist.destroy_process_group()

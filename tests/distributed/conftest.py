@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import timm
+import torch
+import wandb
+from safetensors.torch import save_file
+from support import shardtune, write_photos
+
+
+@pytest.fixture(scope="session")
+def prepare(tmp_path_factory):
+    def prepare(shard_samples, **counts):
+        folder = tmp_path_factory.mktemp("data")
+        photos = write_photos(folder / "photos", **counts)
+        done = shardtune("prep", photos, folder / "shards", "--shard-samples", shard_samples)
+        assert done.returncode == 0, done.stderr
+        return folder / "shards"
+
+    return prepare
+
+
+@pytest.fixture(scope="session")
+def data(prepare):
+    """Three shards. In batches of 8, an epoch has 7 steps, the last with 2 samples."""
+    return prepare(20, train=50, val=22, test=9)
+
+
+@pytest.fixture
+def wandb_rows():
+    """Reads an offline run back with W&B's own reader."""
+
+    def read(recording, metric):
+        command = [sys.executable, "-m", "wandb", "leet", "history", recording]
+        keys = ["--keys", metric]
+        printed = subprocess.run([*command, *keys], capture_output=True, text=True, check=True)
+        return [(row["step"], row[metric]) for row in json.loads(printed.stdout)["rows"]]
+
+    return read
+
+
+@pytest.fixture
+def fresh_wandb(monkeypatch, tmp_path):
+    """W&B as a new user has it, but with no address to reach except this machine's."""
+    for name in ("WANDB_MODE", "WANDB_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    wandb.teardown()
+    yield
+    wandb.teardown()
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    """A file to stand for a small ResNet's pretrained weights."""
+    path = tmp_path_factory.mktemp("weights") / "test_resnet.safetensors"
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet", zero_init_last=False).state_dict(), path)
+    return path

@@ -1,0 +1,134 @@
+"""What each setting does to a run."""
+
+import json
+
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+from support import shardtune, write_photos
+from training import assert_identical, checkpoints, curve, last_weights, summary, train, words
+
+
+def saved(run):
+    return load_file(run / "model/model.safetensors")
+
+
+def config(run):
+    return yaml.safe_load((run / "config.yaml").read_text())
+
+
+@pytest.fixture(scope="module")
+def plain(data, tmp_path_factory):
+    return train(data, tmp_path_factory.mktemp("plain") / "run")
+
+
+def test_a_run_learns_and_scores_the_test_split_once(data, plain):
+    assert summary(plain)["val"]["accuracy"] > 0.9
+    assert summary(plain)["test"]["samples"] == 9
+    assert "already finished" in shardtune(*words(data, plain)).stderr
+    assert len(curve(plain, "test/accuracy")) == 1
+    assert (plain / "report.html").exists()
+
+
+def test_a_runs_config_repeats_it(plain, tmp_path):
+    done = shardtune("train", "--config", plain / "config.yaml", "--output", tmp_path / "again")
+    assert done.returncode == 0, done.stderr
+    assert_identical(tmp_path / "again", plain)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "--optimizer=adam",
+        "--optimizer=sgd",
+        "--schedule=linear",
+        "--warmup=0.5",
+        "--clip-norm=0.01",
+        "--label-smoothing=0",
+        "--layer-decay=0.5",
+        "--class-weights=balanced",
+        "--trivial-augment",
+        "--mixup=1",
+        "--cutmix=1",
+        "--dropout=0.3",
+        "--flip=False",
+        "--seed=1",
+        "--precision=bf16",
+    ],
+)
+def test_a_setting_changes_the_weights_and_still_learns(data, plain, tmp_path, setting):
+    run = train(data, tmp_path / "run", setting)
+    assert not torch.equal(
+        last_weights(run)["body.fc.weight"], last_weights(plain)["body.fc.weight"]
+    )
+    assert summary(run)["val"]["accuracy"] > 0.6
+
+
+def test_the_rate_warms_up_and_then_falls(data, tmp_path):
+    run = train(data, tmp_path / "run", "--lr", 0.01, "--warmup", 0.3, "--schedule", "linear")
+    expected = [0.0025, 0.005, 0.0075, 0.01] + [0.001 * left for left in range(10, 0, -1)]
+    assert [rate for _, rate in curve(run, "train/lr")] == pytest.approx(expected)
+
+
+def test_the_moving_average_is_what_is_saved(data, tmp_path):
+    run = train(data, tmp_path / "run", "--ema-decay", 0.9, "--epochs", 1)
+    average = torch.load(checkpoints(run)[-1])["average"]["module.body.fc.weight"]
+    assert torch.equal(saved(run)["fc.weight"], average)
+    assert not torch.equal(average, last_weights(run)["body.fc.weight"])
+
+
+def test_early_stopping(data, tmp_path):
+    run = train(data, tmp_path / "run", "--lr", 1e-30, "--epochs", 9, "--patience", 2)
+    assert (summary(run)["status"], summary(run)["steps"]) == ("finished", 3 * 7)
+
+
+def test_the_newest_checkpoints_and_every_nth_epoch_are_kept(data, tmp_path):
+    run = train(data, tmp_path / "run", "--epochs", 7, "--keep-every", 2, "--keep-checkpoints", 1)
+    assert [int(path.stem[5:]) // 7 for path in checkpoints(run)] == [2, 4, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("freeze", "moved"),
+    [
+        ("backbone", {"fc"}),
+        ("auto", {"layer3", "layer4", "fc"}),
+        ("none", {"conv1", "bn1", "layer1", "layer2", "layer3", "layer4", "fc"}),
+    ],
+)
+def test_frozen_layers_keep_their_weights_and_statistics(data, weights, tmp_path, freeze, moved):
+    settings = ("--model", "test_resnet", "--weights", weights, "--image-size", 32)
+    run = train(data, tmp_path / "run", *settings, "--batch-size", 16, "--freeze", freeze)
+    after, before = last_weights(run), load_file(weights)
+    changed = [name for name in before if not torch.equal(before[name], after[f"body.{name}"])]
+    assert {name.split(".")[0] for name in changed} == moved
+
+
+def test_a_frozen_backbone_needs_only_one_pass(data, weights, tmp_path):
+    settings = ("--model", "test_resnet", "--weights", weights, "--freeze", "backbone")
+    done = shardtune("train", "--data", data, "--output", tmp_path, *settings)
+    assert done.returncode == 0, done.stderr
+    assert summary(tmp_path)["steps"] == config(tmp_path)["epochs"] == 0
+    assert summary(tmp_path)["val"]["accuracy"] > 0.9
+
+
+def test_init_from_goes_on_from_the_best_model(data, plain, tmp_path):
+    run = train(data, tmp_path / "run", "--init-from", plain, "--lr", 1e-4)
+    assert curve(run, "val/loss")[0] == (0, summary(plain)["val"]["loss"])
+
+
+def test_init_from_with_other_classes_gets_a_new_head(plain, tmp_path):
+    photos = write_photos(tmp_path / "photos", train=30, val=9)
+    for split in ("train", "val"):
+        (photos / split / "blue").rename(photos / split / "sky")
+    run = train(photos, tmp_path / "run", "--init-from", plain, "--freeze", "backbone")
+    assert json.loads((run / "model/model.json").read_text())["classes"] == ["green", "red", "sky"]
+    assert torch.equal(saved(run)["hidden.1.weight"], saved(plain)["hidden.1.weight"])
+    assert summary(run)["val"]["accuracy"] == 1
+
+
+def test_each_trial_of_a_sweep_has_its_own_folder(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
+    monkeypatch.setenv("WANDB_RUN_ID", "trial")
+    train(data, tmp_path, "--weight_decay=1e-05", "--patience=None", "--flip=True")
+    assert config(tmp_path / "trial")["weight_decay"] == 1e-5

@@ -1,0 +1,65 @@
+import subprocess
+import sys
+
+import pytest
+
+from shardtune.data_prep.errors import UserError
+from shardtune.launch import train
+from shardtune.launch.cli import COMMANDS
+from shardtune.launch.flags import Parser
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, *flags, encoding="utf-8"):
+        (tmp_path / "settings.yaml").write_text(text, encoding)
+        parser = Parser()
+        train.add_arguments(parser)
+        paths = ["--data", "d", "--output", "o", "--config", str(tmp_path / "settings.yaml")]
+        return train.settings_from(parser.parse_args([*paths, *flags]))
+
+    return read
+
+
+def test_flags_override_the_file_which_overrides_the_defaults(read):
+    settings = read("epochs: 3\nseed: 5\nrelative_lr: 0.1", "--epochs", "4", "--lr", "0.5")
+    assert (settings.epochs, settings.seed, settings.warmup) == (4, 5, 0.1)
+    assert (settings.lr, settings.relative_lr) == (0.5, None)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_reads_as_people_type_it(read, encoding):
+    text = "lr: 1e-3\r\nBatch-Size: 016\r\nflip: no\r\nwandb_name: 007\r\npatience:\r\n"
+    settings = read(text, encoding=encoding)
+    assert (settings.lr, settings.batch_size, settings.flip) == (0.001, 16, False)
+    assert (settings.wandb_name, settings.patience) == ("007", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("epoch: 3", "Unknown setting `epoch`. Try `epochs`."),
+        ("lr: 0.1\nlr: 0.2", "lr is set twice"),
+        ("lr: 0,1", "--lr cannot be '0,1'"),
+        ("epochs:3", "one `name: value` line"),
+        ("lr: 1\nrelative_lr: 1", "both set"),
+    ],
+)
+def test_a_mistake_in_a_file_is_named(read, text, cause):
+    with pytest.raises(UserError, match=cause):
+        read(text)
+
+
+def test_help_and_a_mistyped_flag_do_not_import_torch():
+    program = f"""
+import contextlib, sys
+from shardtune.launch.cli import main
+for command in {list(COMMANDS)}:
+    for flag in ("--help", "--mistyped"):
+        with contextlib.suppress(SystemExit):
+            main([command, flag])
+sys.exit("torch" in sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("usage: shardtune") == len(COMMANDS)

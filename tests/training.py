@@ -1,0 +1,63 @@
+"""Small training runs, and reading what they leave behind."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import torch
+from support import shardtune
+
+LENET = ("--model", "lenet5")
+BATCHNORM_NET = ("--model", "test_resnet", "--pretrained", "false", "--image-size", 32)
+
+
+def words(data, output, *settings):
+    usual = (*LENET, "--epochs", 2, "--batch-size", 8, "--threads", 1, "--log-every", 1)
+    return [str(word) for word in ("train", "--data", data, "--output", output, *usual, *settings)]
+
+
+def train(data, output, *settings):
+    done = shardtune(*words(data, output, *settings))
+    assert done.returncode == 0, done.stderr
+    return output
+
+
+def accelerate_launch(ranks, *command):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    group = ["--multi_gpu", "--main_process_port", port] if ranks > 1 else []
+    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes", ranks]
+    return subprocess.run(
+        [str(word) for word in (*launcher, *group, *command)],
+        env=os.environ | {"ACCELERATE_USE_CPU": "true", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "2"},
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+
+
+def checkpoints(run):
+    return sorted(run.glob("checkpoints/step-*.pt"))
+
+
+def last_weights(run):
+    return torch.load(checkpoints(run)[-1])["network"]
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def curve(run, metric):
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [(row["step"], row[metric]) for row in rows if metric in row]
+
+
+def assert_identical(run, other):
+    torch.testing.assert_close(last_weights(run), last_weights(other), rtol=0, atol=0)
+    assert curve(run, "val/loss") == curve(other, "val/loss")
+    assert curve(run, "train/lr") == curve(other, "train/lr")
+    weights = "model/model.safetensors"
+    assert (run / weights).read_bytes() == (other / weights).read_bytes()
