@@ -1,0 +1,95 @@
+"""What every export holds, and how it is checked against PyTorch."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+
+from ..classifier.gate import Gate, judge
+from ..classifier.ownership import MARK
+from ..classifier.saved import SavedModel
+from ..data_prep.errors import UserError
+from ..data_prep.notices import log
+
+TOLERANCE = 1e-3
+
+
+class Deployed(nn.Module):
+    """Float (batch, size, size, 3) in 0 to 255 in; probabilities and the gate's verdict out."""
+
+    mask: Tensor
+
+    def __init__(self, model: SavedModel, gate: Gate | None) -> None:
+        super().__init__()
+        self.network = model.network.to(memory_format=torch.contiguous_format)
+        self.blueprint = model.network.blueprint
+        self.temperature = model.record.temperature
+        self.gate = gate
+        self.output_names = ["probabilities", *(["accepted", "reason"] if gate else [])]
+        if gate:
+            self.register_buffer("mask", gate.mask(self.blueprint.classes))
+        self.eval().requires_grad_(False)
+
+    def forward(self, squares: Tensor) -> tuple[Tensor, ...]:
+        probabilities = (self.network.answer(squares) / self.temperature).softmax(1)
+        if not self.gate:
+            return (probabilities,)
+        _, accepted, reasons = judge(probabilities, self.mask, self.gate.threshold)
+        return probabilities, accepted.int(), reasons.int()  # A type that every runtime hands over.
+
+    def description(self) -> dict[str, Any]:
+        """What a program that runs the export needs to know."""
+        preprocessing = asdict(self.blueprint.preprocessing)
+        del preprocessing["mean"], preprocessing["std"]  # Inside the graph: not to be done twice.
+        return {
+            "origin": MARK,
+            "architecture": self.blueprint.architecture,
+            "classes": self.blueprint.classes,
+            "preprocessing": preprocessing,
+            "outputs": self.output_names,
+            "gate": self.gate and asdict(self.gate),
+        }
+
+    def check(self, squares: Tensor, outputs: Sequence[NDArray[Any]], runtime: str) -> None:
+        """Fail unless `outputs`, which a runtime gave for `squares`, are PyTorch's."""
+        gap = float(np.abs(self(squares)[0].numpy() - outputs[0]).max())
+        if not gap <= TOLERANCE:
+            raise disagreement(runtime, f"a probability differs by {gap:.2g}")
+        if self.gate:
+            # From the runtime's own probabilities, as a probe may lie right on the threshold.
+            _, *verdicts = judge(torch.tensor(outputs[0]), self.mask, self.gate.threshold)
+            if not all(map(np.array_equal, verdicts, outputs[1:])):
+                raise disagreement(runtime, "the gate's verdicts differ")
+        log.info("%s agrees with PyTorch: probabilities differ by at most %.1g.", runtime, gap)
+
+
+def disagreement(runtime: str, how: str) -> UserError:
+    return UserError(
+        f"{runtime} disagrees with PyTorch ({how}), so nothing was written. "
+        "Try another format, or another --model."
+    )
+
+
+def probes(count: int, short_side: int) -> list[Image.Image]:
+    """Blotchy pictures that are not square, to check an export without the user's data."""
+    blotches = np.random.default_rng(0).integers(0, 256, (count, 9, 12, 3), np.uint8)
+    return [Image.fromarray(each).resize((short_side * 4 // 3, short_side)) for each in blotches]
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporters warn at length of their own internals. The check decides whether it worked."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,92 @@
+"""A smaller ONNX network, calibrated and then measured on real images."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+import torch
+from numpy.typing import NDArray
+from onnxruntime.quantization import QuantType, quantize_static
+
+from ..classifier.labelled import Labelled
+from ..data_prep.errors import UserError
+from ..data_prep.notices import log
+from ..data_prep.shards import PreparedData
+from .deployed import Deployed, quietly
+from .onnx_file import start
+
+CALIBRATION_IMAGES, MEASURED_IMAGES = 128, 1000
+# The sums along a residual path have outliers that 8 bits cannot hold.
+QUANTISED_OPERATIONS = ["Conv", "Gemm", "MatMul", "Relu"]
+Inputs = dict[str, NDArray[np.float32]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    megabytes: float
+    images_per_second: float
+    accuracy: float
+
+    def __str__(self) -> str:
+        speed = f"{self.images_per_second:.0f} img/s"
+        return f"{self.megabytes:.1f} MB, {speed}, accuracy {self.accuracy:.2%}"
+
+
+def _one_by_one(images: Labelled) -> Iterator[Inputs]:
+    return ({"squares": torch.stack(batch).float().numpy()} for batch in images.batches(1))
+
+
+class _Calibration:
+    def __init__(self, images: Labelled) -> None:
+        self.inputs = _one_by_one(images)
+
+    def get_next(self) -> Inputs | None:
+        return next(self.inputs, None)
+
+
+def _try_out(network: onnx.ModelProto, images: Labelled) -> Trial:
+    session, answers, seconds = start(network), [], 0.0
+    for inputs in _one_by_one(images):
+        began = time.perf_counter()
+        answers.append(session.run(["probabilities"], inputs)[0].argmax())
+        seconds += time.perf_counter() - began
+    accuracy = float((images.labels == answers).mean())
+    return Trial(network.ByteSize() / 1e6, len(answers) / seconds, accuracy)
+
+
+def quantised(
+    deployed: Deployed, network: onnx.ModelProto, data: PreparedData, split: str, max_drop: float
+) -> onnx.ModelProto:
+    """Calibrated on training images if the data has some, and measured on `split`."""
+    source = "train" if "train" in data.manifest.splits else split
+    calibration = Labelled(deployed.blueprint, data, source, CALIBRATION_IMAGES)
+    measured = Labelled(deployed.blueprint, data, split, MEASURED_IMAGES)
+    with TemporaryDirectory() as folder, quietly():
+        before, after = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        onnx.save(network, before)
+        quantize_static(
+            before,
+            after,
+            _Calibration(calibration),
+            op_types_to_quantize=QUANTISED_OPERATIONS,
+            activation_type=QuantType.QUInt8,
+            per_channel=True,
+            reduce_range=True,  # Or sums overflow on x86 processors without VNNI.
+        )
+        small = onnx.load(after)
+    full, reduced = _try_out(network, measured), _try_out(small, measured)
+    log.info("Measured on %d images of the %s split, one at a time.", len(measured.labels), split)
+    change = reduced.accuracy - full.accuracy
+    print(f"float32: {full}\nint8:    {reduced} ({100 * change:+.2f} points)")
+    if -change > max_drop:
+        raise UserError(
+            f"int8 loses {-100 * change:.1f} points of accuracy, so nothing was written. "
+            "Leave out --int8, or allow the loss with --max-drop."
+        )
+    if deployed.gate:
+        log.warning("The gate's threshold was chosen in floating point; int8 shifts its scores.")
+    return small

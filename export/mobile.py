@@ -1,0 +1,35 @@
+"""An ExecuTorch program for Android and iOS, with its description beside it."""
+
+from pathlib import Path
+
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+from executorch.runtime import Runtime
+
+from ..classifier.ownership import MARK, check_replaceable, writing
+from ..classifier.preprocessing import to_pixels
+from ..data_prep.atomic import write_json
+from .deployed import Deployed, probes, quietly
+
+
+def write_program(deployed: Deployed, path: Path) -> None:
+    description = path.with_name(f"{path.name}.json")
+    check_replaceable(description)
+    rule = deployed.blueprint.preprocessing
+    [photo] = probes(1, rule.stored_size)
+    squares = rule(to_pixels(photo))[None].float().contiguous()
+    with quietly():
+        lowered = to_edge_transform_and_lower(
+            torch.export.export(deployed, (torch.zeros_like(squares),)),
+            partitioner=[XnnpackPartitioner()],
+            constant_methods={"origin": MARK},
+        )
+        content = lowered.to_executorch().buffer
+    program = Runtime.get().load_program(content)
+    outputs = program.load_method("forward").execute([squares])
+    deployed.check(squares, [output.numpy() for output in outputs], "ExecuTorch")
+    layout = {"shape": list(squares.shape), "type": "float32", "values": "RGB, 0 to 255"}
+    with writing(path) as partial:
+        partial.write_bytes(content)
+        write_json(description, deployed.description() | {"input": layout})

@@ -1,0 +1,72 @@
+"""One ONNX file that takes photos of any size, in batches of any size."""
+
+import json
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+
+from ..classifier.ownership import MARK
+from ..classifier.preprocessing import to_pixels
+from ..data_prep.images import read_image
+from ..data_prep.machine import usable_cores
+from .deployed import Deployed, disagreement, probes, quietly
+from .onnx_resize import OPSET, resize_model
+
+RUNTIME = "ONNX Runtime"
+TRACED_BATCH, CHECKED_BATCH = 2, 3
+
+
+def start(model: onnx.ModelProto) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    content = model.SerializeToString()
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def trace(deployed: Deployed) -> onnx.ModelProto:
+    """The network alone, which takes `squares`."""
+    size = deployed.blueprint.preprocessing.size
+    with quietly():
+        program = torch.onnx.export(
+            deployed,
+            (torch.zeros(TRACED_BATCH, size, size, 3),),
+            input_names=["squares"],
+            output_names=deployed.output_names,
+            dynamic_shapes=({0: "batch"},),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        part.ClearField("metadata_props")  # Stack traces, with the paths of the user's machine.
+    return model
+
+
+def assemble(deployed: Deployed, network: onnx.ModelProto) -> onnx.ModelProto:
+    """Put the resize rule before a traced network, and the description in its metadata."""
+    resize = resize_model(deployed.blueprint.preprocessing, network.ir_version)
+    resize = onnx.compose.add_prefix(resize, "resize/", rename_inputs=False)
+    model = onnx.compose.merge_models(
+        resize, network, [("resize/squares", "squares")], producer_name="shardtune", doc_string=MARK
+    )
+    description = {key: json.dumps(value) for key, value in deployed.description().items()}
+    onnx.helper.set_model_props(model, description)
+    return model
+
+
+def checked_model(deployed: Deployed, network: onnx.ModelProto) -> onnx.ModelProto:
+    """Resizing may differ by rounding, so it is checked apart from the network, which may not."""
+    rule, model = deployed.blueprint.preprocessing, assemble(deployed, network)
+    photos = probes(CHECKED_BATCH, rule.stored_size * 3 // 2)
+    inputs = {"pixels": np.stack([np.asarray(photo) for photo in photos])}
+    squares = torch.tensor(start(resize_model(rule, network.ir_version)).run(None, inputs)[0])
+    own = torch.stack([rule(to_pixels(read_image(photo, rule.stored_size))) for photo in photos])
+    if (gap := float((squares - own).abs().mean())) > 1:
+        raise disagreement(RUNTIME, f"resized pixels differ by {gap:.1f} levels")
+    deployed.check(squares, start(model).run(None, inputs), RUNTIME)
+    return model
