@@ -3,6 +3,7 @@
 import math
 import os
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from timm.layers import convert_sync_batchnorm
@@ -12,6 +13,7 @@ from ..classifier.saved import load_model
 from ..data_prep.errors import UserError
 from ..data_prep.location import open_data
 from ..data_prep.notices import log
+from ..data_prep.output import is_prepared
 from ..data_prep.shards import PreparedData
 from . import run_folder
 from .augmentation import Augmentation
@@ -52,7 +54,7 @@ def train(settings: TrainSettings) -> str:
 
 def _with_room_to_crop(settings: TrainSettings) -> TrainSettings:
     """Photos that are prepared for this run are stored large enough for its model."""
-    if "stored_size" in settings.model_fields_set:
+    if "stored_size" in settings.model_fields_set or is_prepared(Path(settings.data)):
         return settings
     architecture = architecture_of(settings)
     size = settings.image_size or native_size(architecture)
@@ -68,7 +70,7 @@ class Job:
         network.load_state_dict(start.state["network"])
         freeze_stages(network, start.run.frozen_stages)
         run, hardware = fit_to_hardware(start.run, team, network.to(team.device))
-        if run.batchnorm == "sync":
+        if run.batchnorm == "sync" and team.device.type == "cuda":
             network.body = convert_sync_batchnorm(network.body)
         assert run.device_batch is not None
         loader = stack.enter_context(self._loader(run, network))

@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 from ..classifier.hardware import Hardware
 from ..classifier.network import Network
 from .checkpoints import Stateful
+from .cpu_batchnorm import SharedStatistics
 from .loader import Batch
 from .optimisation import Optimisation
 from .plan import steps_for
@@ -55,6 +56,8 @@ class Learner:
         )
         self._replica = team.replicate(network)
         self._forward: Any = torch.compile(self._replica) if run.compile else self._replica
+        syncs_on_cpu = run.batchnorm == "sync" and team.device.type == "cpu"
+        self._statistics_mode = SharedStatistics() if syncs_on_cpu else nullcontext()
         self._mixers = [
             kind(alpha=alpha, num_classes=len(class_counts))
             for kind, alpha in ((v2.MixUp, run.mixup), (v2.CutMix, run.cutmix))
@@ -121,7 +124,7 @@ class Learner:
             mix = self._mixers[int(torch.randint(len(self._mixers), ()))]
             planes, targets = mix(pixels.permute(0, 3, 1, 2).float(), targets)
             pixels = planes.permute(0, 2, 3, 1)
-        with self._hardware.autocast():
+        with self._hardware.autocast(), self._statistics_mode:
             logits = self._forward(pixels)
         self._team.watchdog.reach_milestone()
         smoothing = self._run.label_smoothing

@@ -10,6 +10,7 @@ from ..classifier.preprocessing import Preprocessing
 from ..classifier.saved import model_folder, read_blueprint
 from ..data_prep.errors import UserError
 from ..data_prep.manifest import Manifest
+from ..data_prep.notices import log
 from .settings import Run, TrainSettings
 
 DEFAULT_MODEL = "convnext_tiny.fb_in22k_ft_in1k"
@@ -17,6 +18,8 @@ TINY_IMAGE = 64
 RISING_SIZES = (3 / 7, 4 / 7, 4 / 7, 5 / 7, 6 / 7)
 SMALLEST_RISING_SIZE = 96
 FROZEN_SHARE = 0.6
+LEAST_BATCHNORM_BATCH = 4
+BASE_BATCH = 32
 MOST_HEAD_SAMPLES = 65_536  # Bounds the memory that their features take.
 
 
@@ -72,6 +75,12 @@ def choose_blueprint(settings: TrainSettings, manifest: Manifest) -> Blueprint:
         std=list(known.std),
         stored_size=manifest.source["stored_size"],
     )
+    if preprocessing.size > data_size >= preprocessing.stored_size:
+        log.warning(
+            "The photos are stored at %d px, less than the model's %d. "
+            "For their full detail, prepare them with a larger --stored-size.",
+            *(data_size, preprocessing.size),
+        )
     return Blueprint(architecture, manifest.classes, preprocessing, settings.flip_average)
 
 
@@ -125,7 +134,7 @@ def _epochs(samples: int, pretrained: bool) -> int:
 def _batch_size(samples: int) -> int:
     """Doubles each time that the set grows fourfold."""
     doublings = int(math.log(max(1, samples / 2500), 4))
-    return min(1024, 32 << doublings)
+    return min(1024, BASE_BATCH << doublings)
 
 
 def _rising_sizes(size: int) -> tuple[int, ...]:
@@ -140,4 +149,7 @@ def _learning_rate(settings: TrainSettings, network: Network, pretrained: bool) 
     if not pretrained:
         return {"lr": 2e-3}
     # BatchNorm undoes a change of scale in the layer before it, so such models take larger steps.
-    return {"relative_lr": 0.025 if network.batchnorms() else 0.004}
+    batch_size = settings.batch_size or BASE_BATCH
+    statistics_adapt = settings.batchnorm != "frozen" and batch_size >= LEAST_BATCHNORM_BATCH
+    rate = 0.025 if network.batchnorms() and statistics_adapt else 0.004
+    return {"relative_lr": round(rate * math.sqrt(min(1, batch_size / BASE_BATCH)), 4)}

@@ -11,11 +11,12 @@ from ..data_prep.errors import UserError
 from ..data_prep.machine import usable_memory_bytes
 from ..data_prep.notices import log
 from .plan import steps_for
+from .recipe import LEAST_BATCHNORM_BATCH
 from .settings import Run
 from .team import Team
 
 MOST_WORKERS = 16
-SMALLEST_BATCHNORM_BATCH = 16
+AMPLE_BATCHNORM_BATCH = 16
 ACTIVATION_SHARE = 0.4  # Of the memory; the rest is for weights, gradients and scratch space.
 
 
@@ -93,14 +94,13 @@ def _images_that_fit(run: Run, team: Team, network: Network, hardware: Hardware)
 
 
 def _batchnorm(run: Run, team: Team, network: Network, device_batch: int) -> str:
-    can_sync = team.device.type == "cuda" and team.size > 1
-    if run.batchnorm == "sync" and team.device.type != "cuda":
-        raise UserError("--batchnorm sync needs GPUs. Use `frozen` or `local`.")
     if run.batchnorm != "auto":
-        return run.batchnorm
-    if device_batch >= SMALLEST_BATCHNORM_BATCH or not network.batchnorms():
+        return "local" if run.batchnorm == "sync" and team.size == 1 else run.batchnorm
+    if device_batch >= AMPLE_BATCHNORM_BATCH or not network.batchnorms():
         return "local"
-    choice = "sync" if can_sync else "frozen" if run.pretrained else "local"
+    choice = "sync" if team.size > 1 else "local"
+    if run.pretrained and device_batch * team.size < LEAST_BATCHNORM_BATCH:
+        choice = "frozen"
     log.info(
         "%d images in a pass are few for BatchNorm, so its statistics are %s. "
         "A larger --batch-size would be faster.",

@@ -4,37 +4,22 @@ import argparse
 import os
 import signal
 import sys
-from importlib.resources import files
 from pathlib import Path
 
-from ..data_prep.errors import UserError
 from ..distributed.settings import TrainSettings
 from .flags import add_settings, read_settings, read_yaml
 
-RECIPES = Path(str(files(__package__) / "recipes"))
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--config", metavar="FILE", help="a YAML file of settings, or a recipe's name"
-    )
+    parser.add_argument("--config", metavar="FILE", type=Path, help="a YAML file of settings")
     parser.add_argument(
         "--nproc", type=int, metavar="N", help="how many ranks to start [one for each GPU, or 1]"
     )
     add_settings(parser, TrainSettings)
 
 
-def _config_file(name: str) -> Path:
-    recipes = {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
-    if Path(name).is_file():
-        return Path(name)
-    if name not in recipes:
-        raise UserError(f"--config {name} is not a file or a recipe ({', '.join(recipes)}).")
-    return recipes[name]
-
-
 def settings_from(arguments: argparse.Namespace) -> TrainSettings:
-    from_file = read_yaml(_config_file(arguments.config)) if arguments.config else {}
+    from_file = read_yaml(arguments.config) if arguments.config else {}
     # The two kinds of rate exclude each other, so a flag for one replaces the file's other.
     for given, other in (("lr", "relative_lr"), ("relative_lr", "lr")):
         if given in arguments:

@@ -48,6 +48,7 @@ def runs(tmp_path_factory, data, prepare):
             scenario(f"workers-{ranks}", *SMOOTH, "--workers", 2, "--cache-share", 0),
             scenario(f"accumulated-{ranks}", *SMOOTH, "--device-batch", 2),
             scenario(f"one-shard-{ranks}", *SMOOTH, "--crop-scale", 1, "--flip=false", data=tiny),
+            scenario(f"batchnorm-{ranks}", *BATCHNORM_NET, *SMOOTH, "--epochs", 1, "--lr", 0.001),
             {"words": evaluation, "notes": str(folder / "notes" / f"eval-{ranks}")},
         ]
 
@@ -106,6 +107,12 @@ def test_ranks_workers_and_accumulation_change_nothing(runs, kind, ranks):
     torch.testing.assert_close(last_weights(run), last_weights(reference), rtol=0, atol=1e-5)
     for metric in ("train/loss", "val/loss", "val/accuracy", "test/accuracy"):
         assert dict(curve(run, metric)) == pytest.approx(dict(curve(reference, metric)), abs=1e-4)
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_batchnorm_on_small_shares_sees_the_whole_batch(runs, ranks):
+    shared, whole = (last_weights(runs.folder / f"batchnorm-{count}") for count in (ranks, 1))
+    torch.testing.assert_close(shared, whole, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
