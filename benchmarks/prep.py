@@ -1,4 +1,4 @@
-"""The speed and memory of `shardtune prep`. Linux only.
+"""The speed and memory of `shardtune prep`, and the memory of a training rank. Linux only.
 
 python benchmarks/prep.py speed --images 400 --size 4000 3000   # against prep_plain.py
 python benchmarks/prep.py speed --folder cifar10-jpeg
@@ -7,7 +7,6 @@ python benchmarks/prep.py scale --images 60000 600000 --classes 10000
 
 import argparse
 import resource
-import shutil
 import subprocess
 import sys
 import time
@@ -20,9 +19,13 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
+from commands import shardtune
 from PIL import Image, ImageChops
 
-PREP = ["-c", "from shardtune.launch.cli import main; main()", "prep"]
+PREP = shardtune("prep")[1:]
+TRAIN = shardtune("train", "--model=lenet5", "--epochs=1", "--batch-size=256", "--cache-share=0")[
+    1:
+]
 PLAIN = [str(Path(__file__).with_name("prep_plain.py"))]
 
 
@@ -43,14 +46,14 @@ def write_photo(folder: Path, classes: int, size: tuple[int, int], number: int) 
     ImageChops.add(image, grain).save(path, quality=90)
 
 
-def measure(words: list[str], source: Path, out: Path) -> Cost:
+def measure(*words: str | Path) -> Cost:
     """Memory is the proportional set size, summed over the process and its workers."""
 
     def cpu_seconds() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     start, cpu_start, peak = time.perf_counter(), cpu_seconds(), 0
-    process = psutil.Popen([sys.executable, *words, source, out], stderr=subprocess.DEVNULL)
+    process = psutil.Popen([sys.executable, *words], stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
@@ -58,8 +61,7 @@ def measure(words: list[str], source: Path, out: Path) -> Cost:
             process.wait(timeout=0.5)
     cost = Cost(time.perf_counter() - start, cpu_seconds() - cpu_start, peak / 1e6)
     if process.returncode:
-        sys.exit(f"{words} failed on {source}")
-    shutil.rmtree(out)
+        sys.exit(f"{words} failed")
     return cost
 
 
@@ -97,7 +99,11 @@ def main() -> None:
                     f"(plain's imports take {time.perf_counter() - started:.1f} s)", file=sys.stderr
                 )
             for name, words in programs.items():
-                report(name, images, measure(words, source, Path(scratch, "out")))
+                with TemporaryDirectory() as folder:
+                    out, run = Path(folder, "out"), Path(folder, "run")
+                    report(name, images, measure(*words, source, out))
+                    if arguments.what == "scale":
+                        report("one epoch", images, measure(*TRAIN, "--data", out, "--output", run))
 
 
 if __name__ == "__main__":

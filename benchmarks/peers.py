@@ -1,0 +1,117 @@
+"""The training loops that shardtune is measured against. Each prints a line for each step."""
+
+import argparse
+import itertools
+import os
+from pathlib import Path
+
+import timm
+import torch
+from timm.data import create_dataset, create_loader, resolve_model_data_config
+from timm.optim import create_optimizer_v2
+from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+
+from shardtune.classifier.hardware import Hardware, best_device, fastest_precision
+
+DEVICE = best_device()
+CORES = len(os.sched_getaffinity(0))
+WORKERS = min(CORES, 16)
+SIZE = 224
+
+
+def new_model(options):
+    classes = len(list((options.data / "train").iterdir()))
+    return timm.create_model(options.model, options.pretrained, num_classes=classes).to(DEVICE)
+
+
+def take_step(model, optimiser, images, labels, hardware, scaler):
+    with hardware.autocast():
+        loss = cross_entropy(model(images), labels, label_smoothing=0.1)
+    scaler.scale(loss).backward()
+    scaler.step(optimiser)
+    scaler.update()
+    optimiser.zero_grad()
+    print("step", flush=True)
+
+
+def scaler_for(hardware):
+    return torch.GradScaler(DEVICE.type, enabled=hardware.precision == "fp16")
+
+
+def image_folder(folder):
+    crop = transforms.RandomResizedCrop(SIZE, (0.5, 1))
+    normalise = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    steps = [crop, transforms.RandomHorizontalFlip(), transforms.ToTensor(), normalise]
+    return datasets.ImageFolder(folder, transforms.Compose(steps))
+
+
+def plain(options):
+    """ImageFolder in fp32, as tutorials write it."""
+    model, hardware = new_model(options), Hardware(DEVICE, "fp32")
+    optimiser, scaler = torch.optim.AdamW(model.parameters()), scaler_for(hardware)
+    data = image_folder(options.data / "train")
+    loader = DataLoader(data, options.batch_size, shuffle=True, num_workers=WORKERS)
+    for _ in range(options.epochs):
+        for images, labels in loader:
+            take_step(model, optimiser, images.to(DEVICE), labels.to(DEVICE), hardware, scaler)
+
+
+def tuned(options):
+    """timm's loader and optimiser, with mixed precision where it is native, and channels_last."""
+    torch.backends.cudnn.benchmark = True
+    model = new_model(options).to(memory_format=torch.channels_last)
+    hardware = Hardware(DEVICE, fastest_precision(DEVICE))
+    config = resolve_model_data_config(model)
+
+    def loader(split, **augmentation):
+        data = create_dataset("", str(options.data / split))
+        shared = {"batch_size": options.batch_size, "num_workers": WORKERS, "device": DEVICE}
+        pinned = DEVICE.type == "cuda"
+        return create_loader(data, **config, **shared, **augmentation, pin_memory=pinned)
+
+    train, val = loader("train", is_training=True, scale=(0.5, 1), color_jitter=0), loader("val")
+    optimiser = create_optimizer_v2(model, "adamw", lr=1e-3, weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, options.epochs * len(train))
+    scaler, best = scaler_for(hardware), 0
+    for _ in range(options.epochs):
+        model.train()
+        for images, labels in train:
+            images = images.contiguous(memory_format=torch.channels_last)
+            take_step(model, optimiser, images, labels, hardware, scaler)
+            schedule.step()
+        model.eval()
+        with torch.no_grad(), hardware.autocast():
+            right = sum((model(images).argmax(1) == labels).sum() for images, labels in val)
+        if (accuracy := float(right) / len(val.dataset)) > best:
+            best = accuracy
+            torch.save(model.state_dict(), options.output / "best.pt")
+    print(best)
+
+
+def ready(options):
+    """The ceiling: shardtune's hardware settings, on one tensor that is already on the device."""
+    model = new_model(options).to(memory_format=torch.channels_last)
+    hardware = Hardware.tuned(DEVICE, CORES)
+    optimiser, scaler = torch.optim.AdamW(model.parameters(), fused=True), scaler_for(hardware)
+    images = torch.randn(options.batch_size, SIZE, SIZE, 3, device=DEVICE).permute(0, 3, 1, 2)
+    labels = torch.randint(2, (options.batch_size,), device=DEVICE)
+    for _ in itertools.count():
+        take_step(model, optimiser, images, labels, hardware, scaler)
+
+
+if __name__ == "__main__":
+    loops = {loop.__name__: loop for loop in (plain, tuned, ready)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("loop", choices=loops)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--model", default="resnet18.a1_in1k")
+    parser.add_argument("--pretrained", type=lambda word: word == "true", default=True)
+    parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    torch.manual_seed(arguments.seed)
+    loops[arguments.loop](arguments)
