@@ -1,0 +1,110 @@
+import csv
+import io
+import json
+import math
+import os
+from itertools import count
+
+import pytest
+import torch
+from models import save_awkward_photo, save_colour_model
+from PIL import Image
+from support import photo, shardtune, write_photos
+
+from shardtune.classifier import load
+from shardtune.reports.predictions import Layout
+
+
+@pytest.fixture
+def model(tmp_path):
+    return save_colour_model(tmp_path / "model")
+
+
+def test_predict_labels_a_folder_in_order_and_goes_past_bad_files(model, tmp_path):
+    folder = write_photos(tmp_path / "photos", val=21)
+    (folder / "val/green/broken.jpg").write_bytes(b"not a photo")
+    (folder / "notes.txt").write_text("not asked for")
+    result = shardtune("predict", model, folder, tmp_path / "absent.jpg", "--json")
+    rows = [json.loads(line) for line in result.stdout.splitlines()]
+    labelled = [row for row in rows if "error" not in row]
+    assert result.returncode == 0
+    assert [row["path"] for row in labelled] == sorted(map(str, folder.rglob("*.png")))
+    assert all(f"/{row['label']}/" in row["path"] for row in labelled)
+    assert [row["path"].rsplit("/")[-1] for row in rows if row.get("error")] == [
+        "broken.jpg",
+        "absent.jpg",
+    ]
+
+
+def test_nothing_readable_is_an_error(model):
+    result = shardtune("predict", model, model)
+    assert result.returncode == 1
+    assert "no readable image" in result.stderr
+
+
+def test_csv_keeps_names_as_text(tmp_path):
+    model = save_colour_model(tmp_path / "model", ["=1+1", 'a,"b"', "c"])
+    path = tmp_path / os.fsdecode(b"caf\xe9.png")
+    photo("red", 0).save(path)
+    [row] = csv.DictReader(io.StringIO(shardtune("predict", model, path, "--top-k", 9).stdout))
+    assert row["label"] == "'=1+1"
+    assert {row["label_2"], row["label_3"]} == {'a,"b"', "c"}
+    assert row["path"].endswith("caf\\udce9.png")
+
+
+def test_the_table_spells_out_control_characters(model, tmp_path, capsys):
+    photo("red", 0).save(tmp_path / "a\x1b[2J.png")
+    classifier = load(model)
+    Layout(classifier.classes, 2, gated=False).print_table(classifier.stream(tmp_path, 2))
+    heading, row = capsys.readouterr().out.splitlines()
+    assert row.startswith("red ")
+    assert row[heading.index("File") :] == f"{tmp_path}/a\\x1b[2J.png"
+
+
+def test_paths_and_pil_images_are_turned_upright_alike(model, tmp_path):
+    path = tmp_path / "wide.jpg"
+    upright = save_awkward_photo(path)
+    with Image.open(path) as opened:
+        sources = [upright, path, str(path), opened, upright.rotate(90, expand=True)]
+        expected, *same, sideways = load(model).predict(sources)
+    assert [each.top for each in same] == [pytest.approx(expected.top, abs=0.01)] * 3
+    assert sideways.top != pytest.approx(expected.top, abs=0.02)
+    assert (expected.path, same[0].path) == (None, str(path))
+
+
+def test_predict_and_eval_give_one_answer(model, tmp_path):
+    path = tmp_path / "photos/red/wide.jpg"
+    save_awkward_photo(path)
+    result = json.loads(shardtune("eval", model, "--data", tmp_path / "photos", "--json").stdout)
+    [prediction] = load(model).predict(path)
+    assert result["samples"] == 1
+    assert math.exp(-result["loss"]) == pytest.approx(prediction.top["red"], abs=0.005)
+
+
+def test_eval_matches_classes_by_name(model, tmp_path):
+    folder = write_photos(tmp_path / "photos", train=6, val=9)
+    result = json.loads(shardtune("eval", model, "--data", folder, "--json").stdout)
+    assert result["confusion"] == {name: {name: 3} for name in ("red", "green", "blue")}
+    assert "Accuracy           100.0%" in shardtune("eval", model, "--data", folder).stdout
+
+
+def test_a_stream_reads_only_a_little_ahead(model):
+    classifier, numbers, threads = load(model), count(), torch.get_num_threads()
+    stream = classifier.stream(photo("red", seed) for seed in numbers)
+    assert next(stream).label == "red"
+    assert next(numbers) <= 2 * classifier.batch_size
+    assert torch.get_num_threads() == threads
+
+
+def test_a_picture_replaces_only_an_earlier_picture(model, tmp_path):
+    mine, sheet = tmp_path / "mine.png", tmp_path / "sheet.png"
+    photo("red", 0).save(mine)
+    before = mine.read_bytes()
+    assert "did not write" in shardtune("predict", model, mine, "--picture", mine).stderr
+    assert mine.read_bytes() == before
+    widths = []
+    for photos in ([mine], [mine, mine]):
+        assert shardtune("predict", model, *photos, "--picture", sheet).returncode == 0
+        with Image.open(sheet) as picture:
+            widths.append(picture.width)
+    assert widths[1] == 2 * widths[0]

@@ -1,0 +1,121 @@
+import json
+import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support import need, photo, shardtune
+
+from shardtune.export.web import RUNTIME_VERSION, write_site
+
+ROOT = Path(__file__).parents[2]
+RUNTIME = ROOT / "node_modules/onnxruntime-web"
+PATIENCE_MS = 120_000
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
+
+
+@pytest.fixture(scope="module")
+def address(gated_model, tmp_path_factory):
+    """The site, served from a subfolder as on a project's page."""
+    need(RUNTIME.exists(), "onnxruntime-web: run `npm install --no-package-lock`")
+    root = tmp_path_factory.mktemp("host")
+    words = ["--to", "web", "--output", root / "site", "--runtime", RUNTIME]
+    assert shardtune("export", gated_model, *words).returncode == 0
+    handler = partial(SimpleHTTPRequestHandler, directory=root)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}/site/"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    need(chromium, "chromium")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 360, "height": 720}, has_touch=True) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        yield context.new_page()
+
+
+def test_the_page_answers_as_predict_does_and_sends_nothing(page, address, awkward):
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(address)
+    expect(page.get_by_role("status")).to_have_text("Ready.")
+    loading = list(requests)
+
+    with page.expect_file_chooser() as chooser:
+        page.keyboard.press("Tab")
+        page.keyboard.press("Space")
+    chooser.value.set_files(awkward.path)
+    expect(page.get_by_role("status")).to_have_text("wide.jpg")
+
+    labels = page.locator("#answers .label").all_text_contents()
+    shares = page.locator("#answers progress").evaluate_all("bars => bars.map(bar => bar.value)")
+    assert labels == list(awkward.top)
+    assert shares == pytest.approx(list(awkward.top.values()), abs=0.005)
+    assert page.inner_text("#verdict") == f"Rejected: {awkward.reason}"
+    assert page.evaluate("[photo.width, photo.height]") == [200, 90]
+    assert page.locator("img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert requests == loading
+    assert all(url.startswith(address) for url in requests)
+
+
+def test_a_bad_file_gets_an_error_and_the_next_photo_an_answer(page, address, tmp_path):
+    page.goto(address)
+    page.set_input_files("#choose", {"name": "x.jpg", "mimeType": "image/jpeg", "buffer": b"no"})
+    expect(page.get_by_role("alert")).to_contain_text("cannot read x.jpg")
+
+    photo("blue", 0, (900, 700)).save(tmp_path / "large.jpg")
+    page.evaluate(
+        """bytes => {
+            const dataTransfer = new DataTransfer();
+            dataTransfer.items.add(new File([new Uint8Array(bytes)], "large.jpg"));
+            dispatchEvent(new DragEvent("drop", { dataTransfer }));
+        }""",
+        list((tmp_path / "large.jpg").read_bytes()),
+    )
+    expect(page.locator("#verdict")).to_have_text("Accepted: blue")
+    assert page.inner_text("#error") == ""
+
+
+def test_a_model_that_fails_to_load_is_reported(page, address):
+    page.route("**/model.onnx", lambda route: route.fulfill(status=404))
+    page.goto(address)
+    expect(page.get_by_role("alert")).to_contain_text("model.onnx: HTTP 404")
+
+
+def test_a_site_is_replaced_whole(tmp_path):
+    site, description = tmp_path / "site", {"origin": "Written by shardtune", "classes": ["a"]}
+    write_site(site, b"old", description, {"ort.js": b""})
+    write_site(site, b"new", description, None)
+    assert (site / "model.onnx").read_bytes() == b"new"
+    assert not (site / "ort.js").exists()
+    assert f"onnxruntime-web@{RUNTIME_VERSION}/" in (site / "index.html").read_text()
+    assert list(tmp_path.iterdir()) == [site]
+
+
+def test_only_the_pinned_runtime_is_served(gated_model, tmp_path):
+    pins = json.loads((ROOT / "package.json").read_text())["devDependencies"]
+    assert pins["onnxruntime-web"] == RUNTIME_VERSION
+    (tmp_path / "package.json").write_text('{"version": "1.0.0"}')
+    words = ["--to", "web", "--output", tmp_path / "site", "--runtime", tmp_path]
+    result = shardtune("export", gated_model, *words)
+    assert f"npm install onnxruntime-web@{RUNTIME_VERSION}" in result.stderr
