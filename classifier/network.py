@@ -27,7 +27,8 @@ class Blueprint:
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "Blueprint":
-        return cls(**fields | {"preprocessing": Preprocessing(**fields["preprocessing"])})
+        parts: dict[str, Any] = {"preprocessing": Preprocessing(**fields["preprocessing"])}
+        return cls(**fields | parts)
 
 
 def describe(architecture: str) -> PretrainedCfg:
@@ -92,10 +93,8 @@ class Network(nn.Module):
 
     @property
     def head(self) -> nn.Module:
-        head = self.body.get_classifier()
-        return (
-            nn.ModuleList(head) if isinstance(head, tuple) else head
-        )  # Distilled models have two.
+        head = self.body.get_classifier()  # A distilled model has two.
+        return nn.ModuleList(head) if isinstance(head, tuple) else head
 
     def stages(self) -> list[list[nn.Parameter]]:
         """The parameters by depth, from the stem to the head, which is a stage of its own."""

@@ -52,5 +52,5 @@ class Feed:
         slots = share_of(run.batch_size, self.team.rank, self.team.size)
         for step in range(first_step, plan.steps):
             ids, counted = plan.batch(step, slots)
-            weights = counted.astype(np.float32) / plan.true_count(step)
+            weights = (counted / plan.true_count(step)).astype(np.float32)
             yield Request("train", ids, weights, run.train_size(epoch), epoch)

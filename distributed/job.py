@@ -79,7 +79,8 @@ class Job:
         stop_requests = stack.enter_context(StopRequests())
 
         self.run, position, stopwatch = run, Position(), Stopwatch()
-        parts = learner.parts() | {"position": position, "stopwatch": stopwatch}
+        parts = learner.parts()
+        parts.update(position=position, stopwatch=stopwatch)
         tracker, checkpoints = NoTracker(), NoCheckpoints()
         if team.is_first:
             run_folder.write_identity(run.output, start.identity)

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -51,7 +52,7 @@ class Trainer:
         self.team, self.feed = self.evaluator.team, self.evaluator.feed
         self.steps_per_epoch = self.feed.steps_per_epoch(self.run)
         self.meter = Meter(self.team, self.stopwatch, self.run.precision == "fp16")
-        self._stop_votes = lambda: torch.zeros(())
+        self._stop_votes: Callable[[], torch.Tensor] = lambda: torch.zeros(())
 
     def train(self) -> None:
         if not self.position.begun:

@@ -31,7 +31,8 @@ def start_ranks(count: int, train_words: Sequence[str]) -> None:
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     launcher = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={count}"]
     options = torchrun.parse_args([*launcher, "-m", "shardtune.train"])
-    options.training_script_args = list(train_words)
+    # The launcher reads each word as a template.
+    options.training_script_args = [word.replace("$", "$$") for word in train_words]
     try:
         torchrun.run(options)
     except SignalException as stop:

@@ -15,6 +15,7 @@ BATCHNORM_NET = ("--model", "test_resnet", "--pretrained", "false", "--image-siz
 
 def words(data, output, *settings):
     usual = (*LENET, "--epochs", 2, "--batch-size", 8, "--threads", 1, "--log-every", 1)
+    usual += ("--precision", "fp32")  # The same tolerances then hold on every processor.
     return [str(word) for word in ("train", "--data", data, "--output", output, *usual, *settings)]
 
 
