@@ -1,4 +1,4 @@
-"""The training loops that shardtune is measured against. Each prints a line for each step."""
+"""The training loops that shardtune is measured against."""
 
 import argparse
 import itertools
@@ -14,11 +14,14 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 from shardtune.classifier.hardware import Hardware, best_device, fastest_precision
+from shardtune.classifier.lenet import LeNet5
 
 DEVICE = best_device()
 CORES = len(os.sched_getaffinity(0))
 WORKERS = min(CORES, 16)
 SIZE = 224
+AUGMENTED = (transforms.RandomResizedCrop(SIZE, (0.5, 1)), transforms.RandomHorizontalFlip())
+CENTRED = (transforms.Resize(256), transforms.CenterCrop(SIZE))
 
 
 def new_model(options):
@@ -40,11 +43,58 @@ def scaler_for(hardware):
     return torch.GradScaler(DEVICE.type, enabled=hardware.precision == "fp16")
 
 
-def image_folder(folder):
-    crop = transforms.RandomResizedCrop(SIZE, (0.5, 1))
+def image_folder(folder, steps=AUGMENTED):
     normalise = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    steps = [crop, transforms.RandomHorizontalFlip(), transforms.ToTensor(), normalise]
-    return datasets.ImageFolder(folder, transforms.Compose(steps))
+    transform = transforms.Compose([*steps, transforms.ToTensor(), normalise])
+    return datasets.ImageFolder(folder, transform)
+
+
+def best_of(model, epochs, val, hardware, output):
+    """Validates whenever `epochs` yields, keeps the best weights, and prints their accuracy."""
+    best = 0
+    for _ in epochs:
+        model.eval()
+        with torch.no_grad(), hardware.autocast():
+            right = sum((model(x.to(DEVICE)).argmax(1) == y.to(DEVICE)).sum() for x, y in val)
+        model.train()
+        if (accuracy := float(right) / len(val.dataset)) > best:
+            best = accuracy
+            torch.save(model.state_dict(), output / "best.pt")
+    print(best)
+
+
+def tutorial(model, train, val, looks, epochs_a_look, output):
+    optimiser = torch.optim.SGD([p for p in model.parameters() if p.requires_grad], 1e-3, 0.9)
+
+    def epochs():
+        for _ in range(looks):
+            for _ in range(epochs_a_look):
+                for images, labels in train:
+                    optimiser.zero_grad()
+                    cross_entropy(model(images.to(DEVICE)), labels.to(DEVICE)).backward()
+                    optimiser.step()
+            yield
+
+    best_of(model, epochs(), val, Hardware(DEVICE, "fp32"), output)
+
+
+def frozen(options):
+    """The last layer only, in fp32, by SGD for 15 epochs."""
+    model = new_model(options).requires_grad_(False)
+    model.get_classifier().requires_grad_(True)
+    train, val = image_folder(options.data / "train"), image_folder(options.data / "val", CENTRED)
+    train, val = (DataLoader(each, 32, shuffle=True, num_workers=WORKERS) for each in (train, val))
+    tutorial(model, train, val, 15, 1, options.output)
+
+
+def lenet(options):
+    """LeNet-5 in batches of 4, by SGD for 20 epochs. The best of four looks at test/ counts."""
+    steps = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
+    train, test = (datasets.ImageFolder(options.data / split, steps) for split in ("train", "test"))
+    # Decoded once, as torchvision's CIFAR10 is. Workers would only slow such small batches down.
+    train, test = DataLoader(list(train), 4, shuffle=True), DataLoader(list(test), 256)
+    classes = len(list((options.data / "train").iterdir()))
+    tutorial(LeNet5(classes).to(DEVICE), train, test, 4, 5, options.output)
 
 
 def plain(options):
@@ -74,20 +124,17 @@ def tuned(options):
     train, val = loader("train", is_training=True, scale=(0.5, 1), color_jitter=0), loader("val")
     optimiser = create_optimizer_v2(model, "adamw", lr=1e-3, weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, options.epochs * len(train))
-    scaler, best = scaler_for(hardware), 0
-    for _ in range(options.epochs):
-        model.train()
-        for images, labels in train:
-            images = images.contiguous(memory_format=torch.channels_last)
-            take_step(model, optimiser, images, labels, hardware, scaler)
-            schedule.step()
-        model.eval()
-        with torch.no_grad(), hardware.autocast():
-            right = sum((model(images).argmax(1) == labels).sum() for images, labels in val)
-        if (accuracy := float(right) / len(val.dataset)) > best:
-            best = accuracy
-            torch.save(model.state_dict(), options.output / "best.pt")
-    print(best)
+    scaler = scaler_for(hardware)
+
+    def epochs():
+        for _ in range(options.epochs):
+            for images, labels in train:
+                images = images.contiguous(memory_format=torch.channels_last)
+                take_step(model, optimiser, images, labels, hardware, scaler)
+                schedule.step()
+            yield
+
+    best_of(model, epochs(), val, hardware, options.output)
 
 
 def ready(options):
@@ -102,7 +149,7 @@ def ready(options):
 
 
 if __name__ == "__main__":
-    loops = {loop.__name__: loop for loop in (plain, tuned, ready)}
+    loops = {loop.__name__: loop for loop in (plain, tuned, ready, frozen, lenet)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("loop", choices=loops)
     parser.add_argument("--data", type=Path, required=True)

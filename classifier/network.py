@@ -44,6 +44,10 @@ def describe(architecture: str) -> PretrainedCfg:
     return description
 
 
+def is_frozen(layer: nn.Module) -> bool:
+    return not all(each.requires_grad for each in layer.parameters())
+
+
 class Network(nn.Module):
     mean: Tensor
     std: Tensor
@@ -57,7 +61,7 @@ class Network(nn.Module):
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.blueprint = blueprint
+        self.blueprint, self.dropout = blueprint, dropout
         options: dict[str, Any] = {"num_classes": len(blueprint.classes)}
         if dropout:
             options["drop_rate"] = dropout
@@ -76,8 +80,12 @@ class Network(nn.Module):
         """(batch, height, width, 3) in 0 to 255, as the channels-last floats that timm takes."""
         return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        logits: Tensor = self.body(self.normalise(pixels))
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Takes pictures, or a matrix of their `features`."""
+        if inputs.ndim == 2:
+            logits: Tensor = self.head(nn.functional.dropout(inputs, self.dropout, self.training))
+        else:
+            logits = self.body(self.normalise(inputs))
         return logits.float()
 
     def answer(self, pixels: Tensor) -> Tensor:
@@ -85,9 +93,11 @@ class Network(nn.Module):
         logits: Tensor = self(pixels)
         return (logits + self(pixels.flip(2))) / 2 if self.blueprint.flip_average else logits
 
-    def features(self, pixels: Tensor) -> Tensor:
+    def features(self, inputs: Tensor) -> Tensor:
         """What the head sees."""
-        maps = self.body.forward_features(self.normalise(pixels))
+        if inputs.ndim == 2:
+            return inputs
+        maps = self.body.forward_features(self.normalise(inputs))
         features: Tensor = self.body.forward_head(maps, pre_logits=True)
         return features.float()
 

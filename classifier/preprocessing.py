@@ -16,6 +16,9 @@ class Box(NamedTuple):
     height: int
     width: int
 
+    def cut(self, pixels: Tensor) -> Tensor:
+        return pixels[self.top : self.top + self.height, self.left : self.left + self.width]
+
 
 def to_pixels(image: Image.Image) -> Tensor:
     """An RGB picture as uint8 (height, width, 3)."""
@@ -38,14 +41,14 @@ class Preprocessing:
         side = max(1, int(min(height, width) * self.crop + 0.5))
         return Box((height - side) // 2, (width - side) // 2, side, side)
 
-    def resize(self, pixels: Tensor, box: Box, size: int) -> Tensor:
-        """Cut `box` out of uint8 (height, width, 3) and make it (size, size, 3), antialiased."""
-        cut = pixels[box.top : box.top + box.height, box.left : box.left + box.width]
-        if box.height == box.width == size:
+    def resize(self, cut: Tensor) -> Tensor:
+        """uint8 (height, width, 3) as (size, size, 3), antialiased."""
+        square = (self.size, self.size)
+        if cut.shape[:2] == square:
             return cut
         planes = cut.contiguous()[None].permute(0, 3, 1, 2)  # Channels last: the vectorised kernel.
-        planes = interpolate(planes, (size, size), mode=self.interpolation, antialias=True)
+        planes = interpolate(planes, square, mode=self.interpolation, antialias=True)
         return planes[0].permute(1, 2, 0)
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        return self.resize(pixels, self.centre(*pixels.shape[:2]), self.size)
+        return self.resize(self.centre(*pixels.shape[:2]).cut(pixels))

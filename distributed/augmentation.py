@@ -10,6 +10,8 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from ..classifier.preprocessing import Box, Preprocessing
+from .cuts import Cuts
+from .pictures import Pictures
 from .plan import Ids
 
 WIDEST_ASPECT = 4 / 3
@@ -32,27 +34,33 @@ class Augmentation:
     crop_scale: float
     flip: bool
     trivial_augment: bool
+    on_device: bool = False
 
     def apply(
-        self, pictures: list[Tensor], ids: Ids, epoch: int, preprocessing: Preprocessing
-    ) -> Tensor:
+        self, pictures: Pictures, ids: Ids, epoch: int, preprocessing: Preprocessing
+    ) -> Tensor | Cuts:
         draws = draw(self.seed, epoch, ids)
-        crops = [
-            preprocessing.resize(pixels, self._box(pixels, *row), preprocessing.size)
-            if self.crop_scale < 1
-            else preprocessing(pixels)
-            for pixels, row in zip(pictures, draws[:, :4].tolist(), strict=True)
-        ]
-        batch = torch.stack(crops)
-        if self.flip:
-            mirrored = torch.from_numpy(np.flatnonzero(draws[:, 4] < 0.5))
-            batch[mirrored] = batch[mirrored].flip(2)
+        mirrored = self._mirrored(ids, epoch)
+        if self.crop_scale == 1:
+            batch = pictures.squares(ids, preprocessing)
+        else:
+            pairs = zip(pictures.whole(ids), draws[:, :4].tolist(), strict=True)
+            cuts = (self._box(pixels, *row).cut(pixels) for pixels, row in pairs)
+            if self.on_device:
+                return Cuts.of(list(cuts), mirrored, preprocessing.size)
+            batch = torch.stack([preprocessing.resize(cut) for cut in cuts])
+        _mirror(batch, mirrored)
         if self.trivial_augment:
             transform = v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR)
-            for planes, chance in zip(batch.permute(0, 3, 1, 2), draws[:, 5], strict=True):
+            for planes, chance in zip(batch.permute(0, 3, 1, 2), draws[:, 4], strict=True):
                 torch.default_generator.manual_seed(int(chance * 2**32))
                 planes.copy_(transform(planes))
         return batch
+
+    def _mirrored(self, ids: Ids, epoch: int) -> Tensor:
+        """In every other epoch, so that even a short run sees each picture both ways."""
+        at_first = draw(self.seed, 0, ids)[:, 5] < 0.5
+        return torch.from_numpy((at_first ^ (epoch % 2 == 1)) & self.flip)
 
     def _box(self, pixels: Tensor, scale: float, aspect: float, down: float, across: float) -> Box:
         height, width, _ = pixels.shape
@@ -63,3 +71,8 @@ class Augmentation:
         rows, columns = max(1, int(box_height * fit)), max(1, int(box_width * fit))
         top, left = int(down * (height - rows + 1)), int(across * (width - columns + 1))
         return Box(top, left, rows, columns)
+
+
+def _mirror(batch: Tensor, chosen: Tensor) -> None:
+    numbers = chosen.nonzero()[:, 0]
+    batch.index_copy_(0, numbers, batch.index_select(0, numbers).flip(2))

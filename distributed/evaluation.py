@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from ..classifier.hardware import Hardware
+from ..classifier.labelled import class_ids
 from ..classifier.network import Network
 from ..classifier.saved import SavedModel
 from ..classifier.scores import Outcomes, Scores
-from ..data_prep.errors import UserError
 from ..data_prep.notices import progress
 from ..data_prep.shards import PreparedData
 from .feed import Feed
@@ -37,19 +37,30 @@ class Evaluator:
         network: Network,
         split: str,
         temperatures: Sequence[float],
-        class_ids: Tensor | None = None,
+        label_map: Tensor | None = None,
     ) -> Scores | None:
-        """Only rank 0 gets the scores. `class_ids` maps the data's labels to the network's."""
+        """Only rank 0 gets the scores. `label_map` turns the data's labels into the network's."""
 
         def outcomes(batch: Batch) -> Outcomes:
-            labels = batch.labels if class_ids is None else class_ids[batch.labels]
-            return Outcomes.of(network.answer(batch.pixels), labels, temperatures)
+            labels = batch.labels if label_map is None else label_map[batch.labels]
+            return Outcomes.of(network.answer(batch.inputs), labels, temperatures)
 
         size, samples = network.blueprint.preprocessing.size, self.feed.length(split)
-        columns = self.collect(network, outcomes, len(Outcomes._fields), split, samples, size)
+        columns = self._collect(network, outcomes, len(Outcomes._fields), split, samples, size)
         return Outcomes(*columns).scores(temperatures) if self.team.is_first else None
 
-    def collect(
+    def features(
+        self, network: Network, split: str, samples: int, size: int
+    ) -> tuple[Tensor, Tensor]:
+        """What the head sees of the first `samples` of a split, and their labels, on rank 0."""
+
+        def pair(batch: Batch) -> tuple[Tensor, Tensor]:
+            return network.features(batch.inputs), batch.labels
+
+        features, labels = self._collect(network, pair, 2, split, samples, size)
+        return features, labels
+
+    def _collect(
         self,
         network: Network,
         compute: Callable[[Batch], Sequence[Tensor]],
@@ -80,19 +91,12 @@ class Evaluator:
 def score_split(model: SavedModel, data: PreparedData, split: str) -> Scores | None:
     """Score a saved model, with classes matched by name. Only rank 0 gets the scores."""
     pictures = Pictures(data.split(split))
-    known = {name: number for number, name in enumerate(model.network.blueprint.classes)}
-    present = zip(data.manifest.classes, data.manifest.splits[split].class_counts, strict=True)
-    if unknown := [name for name, count in present if count and name not in known]:
-        raise UserError(
-            f"The model has no class called {', '.join(unknown[:5])}. "
-            f"Use the names in {model.folder / 'model.json'}."
-        )
+    ids = torch.tensor(class_ids(model.network.blueprint, data, split))
     with assemble(TIMEOUT_SECONDS) as team:
         hardware = Hardware.tuned(team.device, team.cores)
         network = model.network.to(team.device)
-        class_ids = torch.tensor([known.get(name, 0) for name in data.manifest.classes])
         maker = BatchMaker({split: pictures}, network.blueprint.preprocessing)
         with Loader(maker, team.device, default_workers(team)) as loader:
             evaluator = Evaluator(Feed(loader, team, EVALUATION_BATCH), hardware)
             temperatures = [model.record.temperature]
-            return evaluator.score(network, split, temperatures, class_ids.to(team.device))
+            return evaluator.score(network, split, temperatures, ids.to(team.device))

@@ -1,6 +1,6 @@
 """This rank's part of each pass over the data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -11,6 +11,8 @@ from .plan import EpochPlan, share_of, steps_for
 from .settings import Run
 from .team import Team
 
+REREAD_SPLITS = ("train", "val")
+
 
 class Feed:
     def __init__(self, loader: Loader, team: Team, batch_size: int) -> None:
@@ -19,32 +21,38 @@ class Feed:
         self.batch_size = batch_size
         """Images in one forward pass of this rank."""
 
+    def get_ready(self) -> None:
+        """Pictures need no work in advance."""
+
     def length(self, split: str) -> int:
         return len(self.loader.maker.splits[split].samples)
+
+    def steps_per_epoch(self, run: Run) -> int:
+        return steps_for(self.length("train"), run.batch_size)
 
     def in_order(self, split: str, samples: int, size: int) -> Iterator[Batch]:
         """This rank's stretch of the first `samples` of a split."""
         mine = share_of(samples, self.team.rank, self.team.size)
         parts = (mine[at : at + self.batch_size] for at in range(0, len(mine), self.batch_size))
-        return self.loader.load(
-            Request(split, np.array(part), np.ones(len(part), np.float32), size) for part in parts
+        return self._load(
+            split,
+            (Request(split, np.array(ids), np.ones(len(ids), np.float32), size) for ids in parts),
         )
 
     def training(self, run: Run, epoch: int, first_step: int) -> Iterator[Batch]:
-        return self.loader.load(self._training_requests(run, epoch, first_step))
+        return self._load("train", self._training_requests(run, epoch, first_step))
 
     def examples(self, run: Run) -> Tensor:
         """Some pictures as the network saw them last."""
         if run.epochs:
             batches = self.loader.load(islice(self._training_requests(run, run.epochs - 1, 0), 1))
         else:
-            batches = self.in_order(
-                "train", min(self.length("train"), run.batch_size), run.image_size
-            )
-        return next(batches).pixels.cpu()
+            samples = min(self.length("train"), run.batch_size)
+            batches = self.in_order("train", samples, run.image_size)
+        return next(batches).inputs.cpu()
 
-    def steps_per_epoch(self, run: Run) -> int:
-        return steps_for(self.length("train"), run.batch_size)
+    def _load(self, split: str, requests: Iterable[Request]) -> Iterator[Batch]:
+        return self.loader.load(requests)
 
     def _training_requests(self, run: Run, epoch: int, first_step: int) -> Iterator[Request]:
         sizes = [shard.samples for shard in self.loader.maker.splits["train"].samples.shards]

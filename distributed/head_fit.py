@@ -1,5 +1,7 @@
 """Fits a new head to features that are computed once, which gives a good model in one pass."""
 
+from statistics import median_high
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
@@ -14,14 +16,8 @@ LOGITS_AT_ONCE = 2**24
 
 
 def fit_head(network: Network, evaluator: Evaluator, run: Run, class_weights: Tensor) -> None:
-    features, labels = evaluator.collect(
-        network,
-        lambda batch: (network.features(batch.pixels), batch.labels),
-        columns=2,
-        split="train",
-        samples=min(run.head_samples, evaluator.feed.length("train")),
-        size=sorted(run.train_sizes)[len(run.train_sizes) // 2],
-    )
+    samples = min(run.head_samples, evaluator.feed.length("train"))
+    features, labels = evaluator.features(network, "train", samples, median_high(run.train_sizes))
     team = evaluator.team
     head = team.from_first(
         lambda: logistic_regression(

@@ -19,7 +19,8 @@ from . import run_folder
 from .augmentation import Augmentation
 from .checkpoints import Checkpoints, NoCheckpoints
 from .evaluation import Evaluator
-from .feed import Feed
+from .features import FeatureFeed, can_keep_features
+from .feed import REREAD_SPLITS, Feed
 from .learner import Learner, freeze_stages
 from .loader import BatchMaker, Loader
 from .meter import Stopwatch
@@ -73,7 +74,10 @@ class Job:
         if run.batchnorm == "sync" and team.device.type == "cuda":
             network.body = convert_sync_batchnorm(network.body)
         assert run.device_batch is not None
-        loader = stack.enter_context(self._loader(run, network))
+        samples = sum(data.manifest.splits[name].samples for name in REREAD_SPLITS)
+        keeps_features = can_keep_features(run, network, samples, team)
+        rereads_pictures = run.epochs > 0 and not keeps_features
+        loader = stack.enter_context(self._loader(run, network, rereads_pictures))
         feed = Feed(loader, team, run.device_batch)
         learner = Learner(run, network, team, hardware, data.manifest.splits["train"].class_counts)
         stop_requests = stack.enter_context(StopRequests())
@@ -92,19 +96,23 @@ class Job:
             parts[name].load_state_dict(start.state[name])
         start.state.clear()  # Frees a second copy of the weights.
         evaluator = Evaluator(feed, hardware, stop_requests.pending)
+        if keeps_features:
+            evaluator = Evaluator(FeatureFeed(evaluator, network), hardware, stop_requests.pending)
         self.trainer = Trainer(
             run, position, learner, evaluator, tracker, checkpoints, stopwatch, stop_requests
         )
 
-    def _loader(self, run: Run, network: Network) -> Loader:
+    def _loader(self, run: Run, network: Network, rereads: bool) -> Loader:
         splits = {name: self.data.split(name) for name in self.data.manifest.splits}
         pictures = {name: Pictures(samples) for name, samples in splits.items()}
-        reread = ("train", "val")
-        if run.epochs and fits_cache([splits[name] for name in reread], run.cache_share, self.team):
-            pictures |= {name: CachedPictures(splits[name], self.team) for name in reread}
-        augmentation = Augmentation(run.seed, run.crop_scale, run.flip, run.trivial_augment)
+        reread = {name: splits[name] for name in REREAD_SPLITS}
+        if rereads and fits_cache(list(reread.values()), run.cache_share, self.team):
+            pictures |= {name: CachedPictures(each, self.team) for name, each in reread.items()}
+        augmentation = Augmentation(
+            run.seed, run.crop_scale, run.flip, run.trivial_augment, run.augment_on_device
+        )
         maker = BatchMaker(pictures, network.blueprint.preprocessing, augmentation)
-        return Loader(maker, self.team.device, run.workers or 0)
+        return Loader(maker, self.team.device, run.workers or 0, run.overlap_copies)
 
     def carry_out(self) -> str:
         self.team.watchdog.before_ending(lambda: self._summarise("failed"))

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from torchvision.transforms import v2
 
 from ..classifier.hardware import Hardware
-from ..classifier.network import Network
+from ..classifier.network import Network, is_frozen
 from .checkpoints import Stateful
 from .cpu_batchnorm import SharedStatistics
 from .loader import Batch
@@ -54,8 +54,10 @@ class Learner:
         self._average = (
             ModelEmaV3(network, run.ema_decay, use_warmup=True) if run.ema_decay else None
         )
-        self._replica = team.replicate(network)
-        self._forward: Any = torch.compile(self._replica) if run.compile else self._replica
+        self._forward = self._replica = team.replicate(network, run.compress_gradients)
+        if run.compile or run.cuda_graphs:
+            mode = "reduce-overhead" if run.cuda_graphs else "default"
+            self._forward = torch.compile(self._replica, mode=mode, dynamic=False)
         syncs_on_cpu = run.batchnorm == "sync" and team.device.type == "cpu"
         self._statistics_mode = SharedStatistics() if syncs_on_cpu else nullcontext()
         self._mixers = [
@@ -85,8 +87,7 @@ class Learner:
     def begin_epoch(self) -> None:
         self.network.train()
         for layer in self.network.batchnorms():
-            frozen = not all(each.requires_grad for each in layer.parameters())
-            layer.train(not (frozen or self._run.batchnorm == "frozen"))
+            layer.train(not (is_frozen(layer) or self._run.batchnorm == "frozen"))
 
     def step(self, batch: Batch, step: int) -> Tensor:
         """Returns this rank's part of the global batch's loss and accuracy."""
@@ -119,13 +120,13 @@ class Learner:
             torch.cuda.manual_seed(seed)
 
     def _accumulate(self, batch: Batch) -> Tensor:
-        pixels, targets = batch.pixels, batch.labels
+        inputs, targets = batch.inputs, batch.labels
         if self._mixers:
             mix = self._mixers[int(torch.randint(len(self._mixers), ()))]
-            planes, targets = mix(pixels.permute(0, 3, 1, 2).float(), targets)
-            pixels = planes.permute(0, 2, 3, 1)
+            planes, targets = mix(inputs.permute(0, 3, 1, 2).float(), targets)
+            inputs = planes.permute(0, 2, 3, 1)
         with self._hardware.autocast(), self._statistics_mode:
-            logits = self._forward(pixels)
+            logits = self._forward(inputs)
         self._team.watchdog.reach_milestone()
         smoothing = self._run.label_smoothing
         losses = cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from ..classifier.preprocessing import Preprocessing
 from ..data_prep.errors import UserError
 from .augmentation import Augmentation
+from .cuts import Cuts
 from .pictures import Pictures
 from .plan import Ids
 from .stopping import STOP_SIGNALS
@@ -29,29 +30,38 @@ class Request(NamedTuple):
 
 
 class Batch(NamedTuple):
-    pixels: Tensor
+    inputs: Tensor
+    """uint8 pictures, or the features that a frozen backbone gave for them."""
     labels: Tensor
     weights: Tensor
     """Each sample's share of its global batch; zero for a filler."""
 
 
+Parts = tuple[Tensor | Cuts, Tensor, Tensor]
+"""A batch before it reaches the device."""
+
+
+def on_device(parts: Parts, device: torch.device) -> Batch:
+    return Batch(*(part.to(device, non_blocking=True) for part in parts))
+
+
 @dataclass
-class BatchMaker(Dataset[Batch | Exception]):
+class BatchMaker(Dataset[Parts | Exception]):
     splits: dict[str, Pictures]
     preprocessing: Preprocessing
     augmentation: Augmentation | None = None
 
-    def __getitem__(self, request: Request) -> Batch | Exception:
+    def __getitem__(self, request: Request) -> Parts | Exception:
+        split, ids, weights, size, epoch = request
+        pictures, preprocessing = self.splits[split], replace(self.preprocessing, size=size)
         try:
-            pictures, labels = self.splits[request.split].read(request.ids)
+            if self.augmentation and epoch is not None:
+                inputs = self.augmentation.apply(pictures, ids, epoch, preprocessing)
+            else:
+                inputs = pictures.squares(ids, preprocessing)
+            return inputs, pictures.labels(ids), torch.from_numpy(weights)
         except (UserError, OSError) as error:
             return error  # Raised in a worker, its message would gain a traceback.
-        preprocessing = replace(self.preprocessing, size=request.size)
-        if self.augmentation and request.epoch is not None:
-            pixels = self.augmentation.apply(pictures, request.ids, request.epoch, preprocessing)
-        else:
-            pixels = torch.stack([preprocessing(each) for each in pictures])
-        return Batch(pixels, torch.tensor(labels), torch.from_numpy(request.weights))
 
 
 class _Queue:
@@ -69,9 +79,12 @@ def _leave_signals_to_the_rank(_worker: int) -> None:
 
 
 class Loader:
-    def __init__(self, maker: BatchMaker, device: torch.device, workers: int) -> None:
+    def __init__(
+        self, maker: BatchMaker, device: torch.device, workers: int, overlap_copies: bool = False
+    ) -> None:
         self.maker = maker
         self._device = device
+        self._copies = torch.cuda.Stream() if overlap_copies and device.type == "cuda" else None
         self._queue = _Queue()
         self._batches = DataLoader(
             maker,
@@ -86,10 +99,23 @@ class Loader:
 
     def load(self, requests: Iterable[Request]) -> Iterator[Batch]:
         self._queue.requests = requests
-        for batch in self._batches:
-            if isinstance(batch, Exception):
-                raise batch
-            yield Batch(*(part.to(self._device, non_blocking=True) for part in batch))
+        for parts in self._batches:
+            if isinstance(parts, Exception):
+                raise parts
+            yield (
+                self._copy_beside_compute(parts) if self._copies else on_device(parts, self._device)
+            )
+
+    def _copy_beside_compute(self, parts: Parts) -> Batch:
+        """The host runs ahead of the GPU, so this copy overlaps the step before."""
+        assert self._copies
+        with torch.cuda.stream(self._copies):
+            batch = on_device(parts, self._device)
+        compute = torch.cuda.current_stream()
+        compute.wait_stream(self._copies)
+        for part in batch:
+            part.record_stream(compute)
+        return batch
 
     def __enter__(self) -> Self:
         return self

@@ -119,7 +119,8 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
         "epochs": 0 if head_is_enough else _epochs(train.samples, pretrained),
         "batch_size": _batch_size(train.samples),
         "train_sizes": _rising_sizes(size) if rising else (size,),
-        "crop_scale": 1.0 if size <= TINY_IMAGE else 0.5,
+        "crop_scale": 1.0 if size <= TINY_IMAGE or head_only else 0.5,
+        "flip": not head_only,
         "weight_decay": 0.05 if settings.optimizer == "adamw" else 1e-4,
     }
     if settings.lr is None and settings.relative_lr is None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..classifier.hardware import Hardware, fastest_precision
-from ..classifier.network import Network
+from ..classifier.network import Network, is_frozen
 from ..data_prep.errors import UserError
 from ..data_prep.machine import usable_memory_bytes
 from ..data_prep.notices import log
@@ -37,6 +37,8 @@ def fit_to_hardware(run: Run, team: Team, network: Network) -> tuple[Run, Hardwa
     fitting = min(team.gather(_images_that_fit(run, team, network, hardware)))
     passes = steps_for(share, run.device_batch or fitting)
     passes = min(passes, run.batch_size // team.size)  # So that no rank has an empty pass.
+    if run.cuda_graphs and passes > 1:
+        raise UserError("--cuda-graphs cannot accumulate. Leave it out, or lower --batch-size.")
     choices = {
         "workers": workers,
         "threads": threads,
@@ -96,7 +98,7 @@ def _images_that_fit(run: Run, team: Team, network: Network, hardware: Hardware)
 def _batchnorm(run: Run, team: Team, network: Network, device_batch: int) -> str:
     if run.batchnorm != "auto":
         return "local" if run.batchnorm == "sync" and team.size == 1 else run.batchnorm
-    if device_batch >= AMPLE_BATCHNORM_BATCH or not network.batchnorms():
+    if device_batch >= AMPLE_BATCHNORM_BATCH or all(map(is_frozen, network.batchnorms())):
         return "local"
     choice = "sync" if team.size > 1 else "local"
     if run.pretrained and device_batch * team.size < LEAST_BATCHNORM_BATCH:

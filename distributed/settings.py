@@ -7,6 +7,12 @@ from pydantic import Field, PositiveInt, model_validator
 
 from ..data_prep.settings import PrepSettings, Settings
 
+RIVALS = (
+    ("lr", "relative_lr"),
+    ("weights", "init_from"),
+    ("labels", "label_pattern"),
+)
+
 
 class PathSettings(Settings):
     data: str
@@ -78,14 +84,16 @@ class AugmentationSettings(Settings):
     """Image sizes to train at, in turn, spread over the epochs. [rising, without --image-size]"""
     crop_scale: float | None = Field(default=None, gt=0, le=1)
     """The least share of a picture's area that a random crop keeps; 1 turns cropping off."""
-    flip: bool = True
-    """Mirror half of the pictures. Turn it off for text, or where left and right matter."""
+    flip: bool | None = None
+    """Mirror half of the pictures; not for text. [unless the backbone is frozen]"""
     trivial_augment: bool = False
     """Apply one random change of colour or shape to each picture."""
     mixup: float = Field(default=0.0, ge=0)
     """MixUp's alpha, such as 0.2."""
     cutmix: float = Field(default=0.0, ge=0)
     """CutMix's alpha, such as 1."""
+    augment_on_device: bool = False
+    """Resize and mirror random crops on the GPU, for nodes with few cores."""
 
 
 class RecipeSettings(AugmentationSettings, OptimisationSettings, ModelSettings):
@@ -104,9 +112,15 @@ class HardwareSettings(Settings):
     threads: PositiveInt | None = None
     """Compute threads for each rank."""
     cache_share: float = Field(default=0.25, ge=0, le=1)
-    """Keep decoded images in memory if they fit this share of what the job may use."""
+    """Keep decoded images or features in memory if they fit this share of the job's."""
     compile: bool = False
     """Use torch.compile."""
+    cuda_graphs: bool = False
+    """Use torch.compile with CUDA graphs."""
+    overlap_copies: bool = False
+    """Copy batches to the GPU on a stream of their own."""
+    compress_gradients: bool = False
+    """Send gradients between ranks as bf16."""
     timeout: float = Field(default=600, gt=0)
     """End a job of several ranks when it has made no progress for this many seconds."""
 
@@ -147,9 +161,11 @@ class TrainSettings(
 ):
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
-        for first, second in (("lr", "relative_lr"), ("weights", "init_from")):
+        for first, second in RIVALS:
             if getattr(self, first) and getattr(self, second):
-                raise ValueError(f"`{first}` and `{second}` are both set. Set one to None.")
+                raise ValueError(f"`{first}` and `{second}` are both set. Choose one.")
+        if self.augment_on_device and self.trivial_augment:
+            raise ValueError("--trivial-augment runs on the host. Leave out --augment-on-device.")
         if self.pretrained is False and (self.weights or self.init_from):
             raise ValueError("`--pretrained false` would ignore the weights given. Leave it out.")
         return self
@@ -168,6 +184,12 @@ class Run(TrainSettings):
     weight_decay: float
     train_sizes: tuple[int, ...]
     crop_scale: float
+    flip: bool
+
+    @property
+    def varies_pictures(self) -> bool:
+        mixes = bool(self.mixup or self.cutmix)
+        return self.crop_scale < 1 or self.flip or self.trivial_augment or mixes
 
     def train_size(self, epoch: int) -> int:
         """The last epoch always has the last size."""

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.utils import check_cuda_p2p_ib_support
 from torch import Tensor, nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
 
 from ..data_prep.errors import UserError
 from ..data_prep.machine import usable_cores
@@ -56,12 +57,14 @@ class Team:
         """Messages between hosts go by gloo, so that they never wait for a GPU."""
         return dist.new_group(backend="gloo", timeout=self._timeout)
 
-    def replicate(self, network: nn.Module) -> Any:
+    def replicate(self, network: nn.Module, compress_gradients: bool) -> Any:
         """The network under DDP, if there are several ranks."""
         with warnings.catch_warnings():  # Accelerate has no way to pass the option's new name.
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
             replica = self.accelerator.prepare_model(network)
-        if self.device.type == "cpu" and self.size > 2:
+        if compress_gradients and self.size > 1:
+            replica.register_comm_hook(None, _mean_in_bf16)
+        elif self.device.type == "cpu" and self.size > 2:
             replica.register_comm_hook(self.size, _mean_in_rank_order)
         return replica
 
@@ -114,6 +117,11 @@ class Team:
             return total
 
         return result
+
+
+def _mean_in_bf16(group: Any, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """DDP refuses torch's hook by its name when NCCL is absent, though gloo can carry it."""
+    return bf16_compress_hook(group, bucket)
 
 
 def _mean_in_rank_order(ranks: int, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:

@@ -55,6 +55,8 @@ class Trainer:
         self._stop_votes: Callable[[], torch.Tensor] = lambda: torch.zeros(())
 
     def train(self) -> None:
+        with self.stopwatch.timing("head"):
+            self.feed.get_ready()
         if not self.position.begun:
             self._begin()
         while self.position.epochs_done < self.run.epochs and not self._out_of_patience():
@@ -119,9 +121,9 @@ class Trainer:
         if merit(val) > position.best_merit:
             position.best_merit, position.best_epoch = merit(val), epoch
         if scores:
-            self.log_scores("val", scores)
             with self.stopwatch.timing("checkpoints"):
                 self.tracker.offer(network, scores, position.step)
+            self.log_scores("val", scores)
 
     def _out_of_patience(self) -> bool:
         stale_epochs = self.position.epochs_done - self.position.best_epoch

@@ -6,24 +6,39 @@ import signal
 import sys
 from pathlib import Path
 
-from ..distributed.settings import TrainSettings
+from ..data_prep.errors import UserError
+from ..distributed.settings import RIVALS, TrainSettings
 from .flags import add_settings, read_settings, read_yaml
+
+RECIPES = Path(__file__).with_name("recipes")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", metavar="FILE", type=Path, help="a YAML file of settings")
+    parser.add_argument(
+        "--config", metavar="FILE", type=Path, help=f"a YAML file of settings, or {_recipe_names()}"
+    )
     parser.add_argument(
         "--nproc", type=int, metavar="N", help="how many ranks to start [one for each GPU, or 1]"
     )
     add_settings(parser, TrainSettings)
 
 
+def _recipe_names() -> str:
+    return "a recipe: " + ", ".join(sorted(path.stem for path in RECIPES.glob("*.yaml")))
+
+
+def _config_file(given: Path) -> Path:
+    for path in (given, RECIPES / f"{given}.yaml"):
+        if path.exists() and not path.is_dir():
+            return path
+    raise UserError(f"There is no file {given}. Give --config a YAML file, or {_recipe_names()}.")
+
+
 def settings_from(arguments: argparse.Namespace) -> TrainSettings:
-    from_file = read_yaml(arguments.config) if arguments.config else {}
-    # The two kinds of rate exclude each other, so a flag for one replaces the file's other.
-    for given, other in (("lr", "relative_lr"), ("relative_lr", "lr")):
-        if given in arguments:
-            from_file.pop(other, None)
+    from_file = read_yaml(_config_file(arguments.config)) if arguments.config else {}
+    for rivals in RIVALS:  # A flag for one replaces the file's other.
+        if any(name in arguments for name in rivals):
+            from_file = {name: value for name, value in from_file.items() if name not in rivals}
     settings = read_settings(TrainSettings, arguments, from_file)
     if "WANDB_SWEEP_ID" in os.environ:
         return settings.model_copy(update={"output": settings.output / os.environ["WANDB_RUN_ID"]})

@@ -22,7 +22,7 @@ def play(scenario):
     def step(learner, batch, number):
         if (fault := scenario.get("fault")) and (fault["rank"], fault["step"]) == (rank, number):
             os.kill(os.getpid(), fault["signal"])
-        pictures = [zlib.crc32(each.numpy().tobytes()) for each in batch.pixels[batch.weights > 0]]
+        pictures = [zlib.crc32(each.numpy().tobytes()) for each in batch.inputs[batch.weights > 0]]
         with (notes / f"steps-{rank}.jsonl").open("a") as file:
             file.write(json.dumps([number, pictures]) + "\n")
         return real_step(learner, batch, number)

@@ -2,11 +2,14 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 
+import pytest
 import torch
+from scenarios import play
 from support import shardtune
 
 LENET = ("--model", "lenet5")
@@ -23,6 +26,15 @@ def train(data, output, *settings):
     done = shardtune(*words(data, output, *settings))
     assert done.returncode == 0, done.stderr
     return output
+
+
+def stop_at(step, data, run, *settings):
+    fault = {"rank": 0, "step": step - 1, "signal": signal.SIGTERM}
+    with pytest.raises(SystemExit) as stop:
+        play({"words": words(data, run, *settings), "notes": run.parent / "notes", "fault": fault})
+    assert stop.value.code == 143
+    assert (summary(run)["status"], summary(run)["steps"]) == ("stopped", step)
+    return run
 
 
 def accelerate_launch(ranks, *command):

@@ -3,10 +3,7 @@ import subprocess
 import sys
 
 import pytest
-import timm
-import torch
 import wandb
-from safetensors.torch import save_file
 from support import shardtune, write_photos
 
 
@@ -51,12 +48,3 @@ def fresh_wandb(monkeypatch, tmp_path):
     wandb.teardown()
     yield
     wandb.teardown()
-
-
-@pytest.fixture(scope="session")
-def weights(tmp_path_factory):
-    """A file to stand for a small ResNet's pretrained weights."""
-    path = tmp_path_factory.mktemp("weights") / "test_resnet.safetensors"
-    torch.manual_seed(0)
-    save_file(timm.create_model("test_resnet", zero_init_last=False).state_dict(), path)
-    return path

@@ -18,6 +18,17 @@ def test_a_gpu_learns_and_saves_a_finite_model(data, tmp_path, precision):
     assert all(tensor.is_cuda and tensor.isfinite().all() for tensor in last_weights(run).values())
 
 
+@pytest.mark.parametrize(
+    "option", ["overlap-copies", "augment-on-device", "compile", "cuda-graphs"]
+)
+def test_an_optional_fast_path_follows_the_plain_one(data, tmp_path, option):
+    settings = ("--optimizer", "sgd", "--lr", 0.01, "--crop-scale", 0.5)
+    plain = train(data, tmp_path / "plain", *settings)
+    fast = train(data, tmp_path / "fast", *settings, f"--{option}")
+    expected = dict(curve(plain, "train/loss"))
+    assert dict(curve(fast, "train/loss")) == pytest.approx(expected, abs=0.02)
+
+
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
 def test_an_ordinary_step_does_not_wait_for_the_gpu(data, tmp_path, monkeypatch, precision):
     real_step = Learner.step

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from scenarios import play
 from support import shardtune
 from training import (
     BATCHNORM_NET,
@@ -19,6 +18,7 @@ from training import (
     checkpoints,
     curve,
     last_weights,
+    stop_at,
     summary,
     train,
     words,
@@ -28,15 +28,6 @@ from shardtune.distributed import wandb_feed
 from shardtune.distributed.learner import Learner
 
 TRAIN_SCRIPT = Path(__file__).parents[2] / "train.py"
-
-
-def stop_at(step, data, run, *settings):
-    fault = {"rank": 0, "step": step - 1, "signal": signal.SIGTERM}
-    with pytest.raises(SystemExit) as stop:
-        play({"words": words(data, run, *settings), "notes": run.parent / "notes", "fault": fault})
-    assert stop.value.code == 143
-    assert (summary(run)["status"], summary(run)["steps"]) == ("stopped", step)
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +107,7 @@ def spoil_steps(monkeypatch, spoil, steps):
 
 
 def overflow(batch):
-    return batch._replace(pixels=batch.pixels * 1e30)
+    return batch._replace(inputs=batch.inputs * 1e30)
 
 
 def test_a_worse_model_does_not_replace_the_best_after_a_resume(data, tmp_path, monkeypatch):
@@ -139,7 +130,7 @@ def test_an_fp16_overflow_leaves_no_nan_behind(data, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("settings", [(), ("--log-every", 50, "--checkpoint-seconds", 0)])
 def test_a_non_finite_loss_stops_the_run(data, tmp_path, monkeypatch, settings):
-    spoil_steps(monkeypatch, lambda batch: batch._replace(pixels=batch.pixels / 0), [9])
+    spoil_steps(monkeypatch, lambda batch: batch._replace(inputs=batch.inputs / 0), [9])
     done = shardtune(*words(data, tmp_path / "run", *settings))
     assert done.returncode == 1
     assert "non-finite by step 10" in done.stderr

@@ -29,7 +29,7 @@ STATEFUL = (*BATCHNORM_NET, "--dropout", 0.2, "--ema-decay", 0.9, "--mixup", 0.2
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory, data, prepare):
+def runs(tmp_path_factory, data, prepare, weights):
     """Four launches, in which later ones resume what earlier ones left."""
     folder, tiny = tmp_path_factory.mktemp("runs"), prepare(100, train=13, val=2)
 
@@ -41,6 +41,8 @@ def runs(tmp_path_factory, data, prepare):
             "env": env or {},
         }
 
+    head_only = ("--model", "test_resnet", "--weights", weights, "--freeze", "backbone")
+
     def alike(ranks):
         evaluation = ["eval", str(folder / "plain-1"), "--json"]
         return [
@@ -49,6 +51,7 @@ def runs(tmp_path_factory, data, prepare):
             scenario(f"accumulated-{ranks}", *SMOOTH, "--device-batch", 2),
             scenario(f"one-shard-{ranks}", *SMOOTH, "--crop-scale", 1, "--flip=false", data=tiny),
             scenario(f"batchnorm-{ranks}", *BATCHNORM_NET, *SMOOTH, "--epochs", 1, "--lr", 0.001),
+            scenario(f"features-{ranks}", *head_only, "--image-size", 32, "--optimizer", "sgd"),
             {"words": evaluation, "notes": str(folder / "notes" / f"eval-{ranks}")},
         ]
 
@@ -62,6 +65,7 @@ def runs(tmp_path_factory, data, prepare):
         2,
         *alike(2),
         scenario("stateful-2", *STATEFUL),
+        scenario("compressed", *SMOOTH, "--compress-gradients"),
         scenario("tracked", env={"WANDB_MODE": "offline"}),
         scenario("elastic", *SMOOTH, "--workers", 1, fault=(1, 2, signal.SIGTERM)),
         scenario("killed", *STATEFUL, *often, fault=(1, 10, signal.SIGKILL)),
@@ -113,6 +117,19 @@ def test_ranks_workers_and_accumulation_change_nothing(runs, kind, ranks):
 def test_batchnorm_on_small_shares_sees_the_whole_batch(runs, ranks):
     shared, whole = (last_weights(runs.folder / f"batchnorm-{count}") for count in (ranks, 1))
     torch.testing.assert_close(shared, whole, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ranks_share_the_features_of_a_frozen_backbone(runs, ranks):
+    shared, alone = (runs.folder / f"features-{count}" for count in (ranks, 1))
+    expected = dict(curve(alone, "train/loss"))
+    assert dict(curve(shared, "train/loss")) == pytest.approx(expected, abs=2e-3)
+
+
+def test_compressed_gradients_change_only_the_rounding(runs):
+    compressed, plain = (last_weights(runs.folder / name) for name in ("compressed", "plain-2"))
+    assert not torch.equal(compressed["body.fc.weight"], plain["body.fc.weight"])
+    torch.testing.assert_close(compressed, plain, rtol=0, atol=2e-3)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])

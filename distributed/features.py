@@ -1,0 +1,52 @@
+"""Epochs that cost only the head: a frozen backbone always gives a picture the same features."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from ..classifier.network import Network
+from ..data_prep.machine import usable_memory_bytes
+from .evaluation import Evaluator
+from .feed import REREAD_SPLITS, Feed
+from .loader import Batch, Request, on_device
+from .settings import Run
+from .team import Team
+
+COPIES_WHILE_GATHERING = 3
+
+
+def can_keep_features(run: Run, network: Network, samples: int, team: Team) -> bool:
+    is_head_only = run.frozen_stages >= len(network.stages()) - 1
+    if not (run.epochs and is_head_only and isinstance(network.head, nn.Linear)):
+        return False
+    if run.varies_pictures or run.flip_average or set(run.train_sizes) != {run.image_size}:
+        return False
+    needed = COPIES_WHILE_GATHERING * team.local_size * samples * network.head.in_features * 4
+    return all(team.gather(needed <= run.cache_share * usable_memory_bytes()))
+
+
+class FeatureFeed(Feed):
+    """Serves features in place of pictures. Each rank computes a share, and keeps them all."""
+
+    def __init__(self, pictures: Evaluator, network: Network) -> None:
+        super().__init__(pictures.feed.loader, pictures.team, pictures.feed.batch_size)
+        self._pictures, self._network = pictures, network
+        self._tables: dict[str, tuple[Tensor, Tensor]] = {}
+
+    def get_ready(self) -> None:
+        self._tables = {split: self._compute(split) for split in REREAD_SPLITS}
+
+    def _compute(self, split: str) -> tuple[Tensor, Tensor]:
+        size = self._network.blueprint.preprocessing.size
+        table = self._pictures.features(self._network, split, self.length(split), size)
+        return self.team.from_first(lambda: table)
+
+    def _load(self, split: str, requests: Iterable[Request]) -> Iterator[Batch]:
+        if split not in self._tables:
+            return super()._load(split, requests)
+        features, labels = self._tables[split]
+        return (
+            on_device((features[ids], labels[ids], torch.from_numpy(weights)), self.team.device)
+            for _, ids, weights, *_ in requests
+        )

@@ -1,0 +1,70 @@
+"""Each fast path against the plain one."""
+
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import photo, write_photos
+from training import assert_identical, curve, last_weights, stop_at, summary, train
+
+from shardtune.classifier.network import Network
+from shardtune.classifier.preprocessing import Preprocessing, to_pixels
+from shardtune.distributed.augmentation import Augmentation
+
+
+@pytest.fixture(scope="module")
+def frozen(weights):
+    network = ("--model", "test_resnet", "--weights", weights, "--image-size", 32)
+    return (*network, "--freeze", "backbone", "--dropout", 0.3, "--epochs", 3)
+
+
+def test_kept_features_give_the_plain_run_from_one_pass(data, frozen, tmp_path):
+    plain = train(data, tmp_path / "plain", *frozen, "--head-samples", 0, "--cache-share", 0)
+    with mock.patch.object(
+        Network, "normalise", autospec=True, side_effect=Network.normalise
+    ) as spy:
+        kept = train(data, tmp_path / "kept", *frozen, "--head-samples", 0)
+    pictures_seen = sum(len(call.args[1]) for call in spy.call_args_list)
+    assert pictures_seen == 1 + 50 + 22 + 9  # One more measures the memory.
+    torch.testing.assert_close(last_weights(kept), last_weights(plain), rtol=0, atol=1e-5)
+    assert dict(curve(kept, "val/loss")) == pytest.approx(dict(curve(plain, "val/loss")), abs=1e-4)
+
+
+def test_a_run_on_kept_features_resumes_exactly(data, frozen, tmp_path):
+    resumed = train(data, stop_at(9, data, tmp_path / "run", *frozen), *frozen)
+    assert_identical(resumed, train(data, tmp_path / "whole", *frozen))
+
+
+@pytest.mark.parametrize("side", [32, 40])
+def test_the_decoded_cache_changes_nothing(tmp_path, side):
+    """At 32 px the pictures are already LeNet's squares, and are gathered a batch at a time."""
+    photos = write_photos(tmp_path / "photos", train=30, val=9)
+    for path in photos.rglob("*.png"):
+        Image.open(path).resize((side, side)).save(path)
+    streamed = train(photos, tmp_path / "streamed", "--cache-share", 0)
+    assert_identical(train(photos, tmp_path / "cached"), streamed)
+
+
+@pytest.mark.parametrize("size", [24, 96])
+def test_crops_made_on_the_device_are_those_of_the_host(size):
+    shapes = [(64, 48), (40, 90), (50, 50), (30, 20)] * 3
+    wholes = [to_pixels(photo("red", seed, shape)) for seed, shape in enumerate(shapes)]
+    pictures, ids = SimpleNamespace(whole=lambda ids: wholes), np.arange(len(wholes))
+    rule = Preprocessing(size, 1, "bilinear", [0], [1], 288)
+    host, device = (
+        Augmentation(0, 0.4, True, False, on_device)
+        .apply(pictures, ids, 0, rule)
+        .to(torch.device("cpu"), non_blocking=True)
+        for on_device in (False, True)
+    )
+    gaps = (host.float() - device).abs()
+    assert gaps.mean() < 1
+    assert gaps.max() < 12
+
+
+def test_a_run_learns_from_crops_made_on_the_device(data, tmp_path):
+    run = train(data, tmp_path / "run", "--augment-on-device", "--crop-scale", 0.5, "--workers", 1)
+    assert summary(run)["val"]["accuracy"] > 0.9
