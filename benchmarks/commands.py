@@ -1,4 +1,4 @@
-"""How the training benchmarks start shardtune and its peers."""
+"""How the benchmarks start shardtune and its peers."""
 
 import os
 import sys
@@ -11,5 +11,9 @@ def shardtune(*words):
     return [sys.executable, "-m", "shardtune", *map(str, words)]
 
 
+def script(name, *words):
+    return [sys.executable, str(Path(__file__).with_name(f"{name}.py")), *map(str, words)]
+
+
 def peer(*words):
-    return [sys.executable, str(Path(__file__).with_name("peers.py")), *map(str, words)]
+    return script("peers", *words)

@@ -91,8 +91,8 @@ def lenet(options):
     """LeNet-5 in batches of 4, by SGD for 20 epochs. The best of four looks at test/ counts."""
     steps = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
     train, test = (datasets.ImageFolder(options.data / split, steps) for split in ("train", "test"))
-    # Decoded once, as torchvision's CIFAR10 is. Workers would only slow such small batches down.
-    train, test = DataLoader(list(train), 4, shuffle=True), DataLoader(list(test), 256)
+    # Workers would only slow such small batches down.
+    train, test = DataLoader(train, 4, shuffle=True), DataLoader(test, 256)
     classes = len(list((options.data / "train").iterdir()))
     tutorial(LeNet5(classes).to(DEVICE), train, test, 4, 5, options.output)
 

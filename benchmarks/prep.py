@@ -19,14 +19,11 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
-from commands import shardtune
+from commands import script, shardtune
 from PIL import Image, ImageChops
 
-PREP = shardtune("prep")[1:]
-TRAIN = shardtune("train", "--model=lenet5", "--epochs=1", "--batch-size=256", "--cache-share=0")[
-    1:
-]
-PLAIN = [str(Path(__file__).with_name("prep_plain.py"))]
+PREP, PLAIN = shardtune("prep"), script("prep_plain")
+TRAIN = shardtune("train", "--model=lenet5", "--epochs=1", "--batch-size=256", "--cache-share=0")
 
 
 class Cost(NamedTuple):
@@ -53,7 +50,7 @@ def measure(*words: str | Path) -> Cost:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     start, cpu_start, peak = time.perf_counter(), cpu_seconds(), 0
-    process = psutil.Popen([sys.executable, *words], stderr=subprocess.DEVNULL)
+    process = psutil.Popen(words, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]

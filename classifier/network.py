@@ -78,7 +78,9 @@ class Network(nn.Module):
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """(batch, height, width, 3) in 0 to 255, as the channels-last floats that timm takes."""
-        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+        width = pixels.shape[2]  # Whole rows at once, since three channels fill no vector.
+        rows = (pixels.flatten(2).float() - self.mean.repeat(width)) / self.std.repeat(width)
+        return rows.view(pixels.shape).permute(0, 3, 1, 2)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Takes pictures, or a matrix of their `features`."""

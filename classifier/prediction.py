@@ -71,7 +71,7 @@ def _photos(sources: Source | Iterable[Source]) -> Iterator[Path | Image.Image]:
 
 class Classifier:
     def __init__(self, model: SavedModel, hardware: Hardware, gate: Gate | None = None) -> None:
-        self.network = model.network.to(hardware.device)
+        self.network = hardware.for_inference(model.network)
         self.temperature = model.record.temperature
         self.classes = self.network.blueprint.classes
         self.hardware = hardware

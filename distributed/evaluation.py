@@ -45,19 +45,17 @@ class Evaluator:
             labels = batch.labels if label_map is None else label_map[batch.labels]
             return Outcomes.of(network.answer(batch.inputs), labels, temperatures)
 
-        size, samples = network.blueprint.preprocessing.size, self.feed.length(split)
-        columns = self._collect(network, outcomes, len(Outcomes._fields), split, samples, size)
+        samples = self.feed.length(split)
+        columns = self._collect(network, outcomes, len(Outcomes._fields), split, samples)
         return Outcomes(*columns).scores(temperatures) if self.team.is_first else None
 
-    def features(
-        self, network: Network, split: str, samples: int, size: int
-    ) -> tuple[Tensor, Tensor]:
+    def features(self, network: Network, split: str, samples: int) -> tuple[Tensor, Tensor]:
         """What the head sees of the first `samples` of a split, and their labels, on rank 0."""
 
         def pair(batch: Batch) -> tuple[Tensor, Tensor]:
             return network.features(batch.inputs), batch.labels
 
-        features, labels = self._collect(network, pair, 2, split, samples, size)
+        features, labels = self._collect(network, pair, 2, split, samples)
         return features, labels
 
     def _collect(
@@ -67,10 +65,10 @@ class Evaluator:
         columns: int,
         split: str,
         samples: int,
-        size: int,
     ) -> list[Tensor]:
         """Each column that `compute` gives, for the first `samples` of a split, on rank 0."""
         network.eval()
+        size = network.blueprint.preprocessing.size
         self.team.copy_from_first(network.buffers())
         with torch.no_grad(), self._hardware.autocast():
             rows = [compute(batch) for batch in self._batches(split, samples, size)]
@@ -94,7 +92,7 @@ def score_split(model: SavedModel, data: PreparedData, split: str) -> Scores | N
     ids = torch.tensor(class_ids(model.network.blueprint, data, split))
     with assemble(TIMEOUT_SECONDS) as team:
         hardware = Hardware.tuned(team.device, team.cores)
-        network = model.network.to(team.device)
+        network = hardware.for_inference(model.network)
         maker = BatchMaker({split: pictures}, network.blueprint.preprocessing)
         with Loader(maker, team.device, default_workers(team)) as loader:
             evaluator = Evaluator(Feed(loader, team, EVALUATION_BATCH), hardware)

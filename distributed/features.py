@@ -38,8 +38,7 @@ class FeatureFeed(Feed):
         self._tables = {split: self._compute(split) for split in REREAD_SPLITS}
 
     def _compute(self, split: str) -> tuple[Tensor, Tensor]:
-        size = self._network.blueprint.preprocessing.size
-        table = self._pictures.features(self._network, split, self.length(split), size)
+        table = self._pictures.features(self._network, split, self.length(split))
         return self.team.from_first(lambda: table)
 
     def _load(self, split: str, requests: Iterable[Request]) -> Iterator[Batch]:

@@ -61,4 +61,5 @@ class Feed:
         for step in range(first_step, plan.steps):
             ids, counted = plan.batch(step, slots)
             weights = (counted / plan.true_count(step)).astype(np.float32)
-            yield Request("train", ids, weights, run.train_size(epoch), epoch)
+            size = run.train_size(epoch * plan.steps + step, run.epochs * plan.steps)
+            yield Request("train", ids, weights, size, epoch)

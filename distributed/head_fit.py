@@ -1,7 +1,5 @@
 """Fits a new head to features that are computed once, which gives a good model in one pass."""
 
-from statistics import median_high
-
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
@@ -17,7 +15,7 @@ LOGITS_AT_ONCE = 2**24
 
 def fit_head(network: Network, evaluator: Evaluator, run: Run, class_weights: Tensor) -> None:
     samples = min(run.head_samples, evaluator.feed.length("train"))
-    features, labels = evaluator.features(network, "train", samples, median_high(run.train_sizes))
+    features, labels = evaluator.features(network, "train", samples)
     team = evaluator.team
     head = team.from_first(
         lambda: logistic_regression(

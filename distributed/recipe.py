@@ -15,7 +15,8 @@ from .settings import Run, TrainSettings
 
 DEFAULT_MODEL = "convnext_tiny.fb_in22k_ft_in1k"
 TINY_IMAGE = 64
-RISING_SIZES = (3 / 7, 4 / 7, 4 / 7, 5 / 7, 6 / 7)
+FINE_TUNED_SIZE = 6 / 7  # Of the pretrained size, which layers that are trained soon forget.
+RISING_SIZES = (3 / 6, 3 / 6, 4 / 6, 4 / 6, 4 / 6, 4 / 6, 5 / 6, 6 / 6)
 SMALLEST_RISING_SIZE = 96
 FROZEN_SHARE = 0.6
 LEAST_BATCHNORM_BATCH = 4
@@ -66,7 +67,11 @@ def choose_blueprint(settings: TrainSettings, manifest: Manifest) -> Blueprint:
     elif not known.fixed_input_size:
         # Pretrained filters expect some detail, so small pictures are enlarged part of the way.
         least = 128 if is_pretrained(settings) else (known.min_input_size or (32,))[-1]
+        if is_pretrained(settings) and settings.freeze == "auto":
+            size = 32 * round(FINE_TUNED_SIZE * size / 32)
         size = min(size, max(least, 32 * math.ceil(data_size / 32)))
+    if settings.train_sizes:
+        size = settings.train_sizes[-1]
     preprocessing = Preprocessing(
         size=settings.image_size or size,
         crop=1.0 if data_size <= TINY_IMAGE else min(known.crop_pct, 1.0),
@@ -129,7 +134,7 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
 
 
 def _epochs(samples: int, pretrained: bool) -> int:
-    return min(15, max(3, round(5 * (3000 / samples) ** (1 / 3)))) if pretrained else 30
+    return min(15, max(3, round(34 / samples**0.25))) if pretrained else 30
 
 
 def _batch_size(samples: int) -> int:
@@ -139,7 +144,6 @@ def _batch_size(samples: int) -> int:
 
 
 def _rising_sizes(size: int) -> tuple[int, ...]:
-    """Ends below `size`: a random crop enlarges things, as a larger size does at test time."""
     least = min(size, SMALLEST_RISING_SIZE)
     return tuple(max(least, 16 * round(share * size / 16)) for share in RISING_SIZES)
 
@@ -152,5 +156,5 @@ def _learning_rate(settings: TrainSettings, network: Network, pretrained: bool) 
     # BatchNorm undoes a change of scale in the layer before it, so such models take larger steps.
     batch_size = settings.batch_size or BASE_BATCH
     statistics_adapt = settings.batchnorm != "frozen" and batch_size >= LEAST_BATCHNORM_BATCH
-    rate = 0.025 if network.batchnorms() and statistics_adapt else 0.004
+    rate = 0.02 if network.batchnorms() and statistics_adapt else 0.004
     return {"relative_lr": round(rate * math.sqrt(min(1, batch_size / BASE_BATCH)), 4)}

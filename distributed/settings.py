@@ -61,7 +61,7 @@ class OptimisationSettings(Settings):
     """Applied to matrices and kernels only. [0.05 for adamw, else 0.0001]"""
     momentum: float = Field(default=0.9, ge=0, lt=1)
     """SGD's momentum, or Adam's first beta."""
-    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    schedule: Literal["cosine", "linear", "constant"] = "linear"
     """How the learning rate falls after the warm-up."""
     warmup: float = Field(default=0.1, ge=0, lt=1)
     """The share of the steps over which the learning rate rises."""
@@ -81,7 +81,7 @@ class OptimisationSettings(Settings):
 
 class AugmentationSettings(Settings):
     train_sizes: tuple[PositiveInt, ...] | None = Field(default=None, min_length=1)
-    """Image sizes to train at, in turn, spread over the epochs. [rising, without --image-size]"""
+    """Image sizes to train at, each for an equal share of the steps. [rising]"""
     crop_scale: float | None = Field(default=None, gt=0, le=1)
     """The least share of a picture's area that a random crop keeps; 1 turns cropping off."""
     flip: bool | None = None
@@ -191,6 +191,6 @@ class Run(TrainSettings):
         mixes = bool(self.mixup or self.cutmix)
         return self.crop_scale < 1 or self.flip or self.trivial_augment or mixes
 
-    def train_size(self, epoch: int) -> int:
-        """The last epoch always has the last size."""
-        return self.train_sizes[((epoch + 1) * len(self.train_sizes) - 1) // self.epochs]
+    def train_size(self, step: int, total_steps: int) -> int:
+        """The last step always has the last size."""
+        return self.train_sizes[((step + 1) * len(self.train_sizes) - 1) // total_steps]

@@ -79,7 +79,7 @@ class Trainer:
     def _train_epoch(self, epoch: int) -> None:
         position, first = self.position, self.position.step - epoch * self.steps_per_epoch
         self.learner.begin_epoch()
-        title = f"Epoch {epoch + 1}/{self.run.epochs} at {self.run.train_size(epoch)} px"
+        title = f"Epoch {epoch + 1}/{self.run.epochs}"
         with progress(title, self.steps_per_epoch, "step", first) as bar:
             for batch in self.stopwatch.waiting_for(self.feed.training(self.run, epoch, first)):
                 images_before = self._images_seen()

@@ -4,6 +4,5 @@ val_fraction: 0.02
 model: lenet5
 batch_size: 128
 lr: 5e-3
-schedule: linear
 epochs: 24
 log_every: 200

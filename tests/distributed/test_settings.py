@@ -42,7 +42,7 @@ def test_a_runs_config_repeats_it(plain, tmp_path):
     [
         "--optimizer=adam",
         "--optimizer=sgd",
-        "--schedule=linear",
+        "--schedule=cosine",
         "--warmup=0.5",
         "--clip-norm=0.01",
         "--label-smoothing=0",

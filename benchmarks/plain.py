@@ -1,0 +1,73 @@
+"""What each command does, as a short script would do it: `plain.py JOB RUN [FOLDER]`."""
+
+import json
+import sys
+from pathlib import Path
+
+
+def network(run):
+    import timm
+    from safetensors.torch import load_file
+
+    blueprint = json.loads((run / "model/model.json").read_text())
+    model = timm.create_model(blueprint["architecture"], num_classes=len(blueprint["classes"]))
+    model.load_state_dict(load_file(run / "model/model.safetensors"))
+    return model.eval(), blueprint["preprocessing"]
+
+
+def answers(run, folder):
+    """Each file, its label and the model's answer, by ImageFolder in fp32."""
+    import torch
+    from torchvision import datasets, transforms
+
+    model, rule = network(run)
+    interpolation = transforms.InterpolationMode(rule["interpolation"])
+    steps = [
+        transforms.Resize(round(rule["size"] / rule["crop"]), interpolation),
+        transforms.CenterCrop(rule["size"]),
+        transforms.ToTensor(),
+        transforms.Normalize(rule["mean"], rule["std"]),
+    ]
+    data = datasets.ImageFolder(folder, transforms.Compose(steps))
+    loader = torch.utils.data.DataLoader(data, 32, num_workers=torch.get_num_threads())
+    with torch.inference_mode():
+        said = torch.cat([model(images).argmax(1) for images, _ in loader]).tolist()
+    return [(path, label, answer) for (path, label), answer in zip(data.samples, said, strict=True)]
+
+
+def evaluate(run, folder):
+    rows = answers(run, folder)
+    print(sum(label == answer for _, label, answer in rows) / len(rows))
+
+
+def predict(run, folder):
+    for path, _, answer in answers(run, folder):
+        print(path, answer)
+
+
+def resume(run, folder):
+    import torch
+
+    torch.load(max(run.glob("checkpoints/*.pt")))
+    evaluate(run, folder)
+
+
+def export(run, output):
+    import torch
+
+    model, rule = network(run)
+    torch.onnx.export(model, (torch.zeros(1, 3, rule["size"], rule["size"]),), output)
+
+
+def compare(run, output):
+    from matplotlib import pyplot
+
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    for metric in ("train/loss", "val/accuracy"):
+        pyplot.plot([row[metric] for row in rows if metric in row])
+    pyplot.savefig(output)
+
+
+if __name__ == "__main__":
+    jobs = {job.__name__: job for job in (evaluate, predict, resume, export, compare)}
+    jobs[sys.argv[1]](*map(Path, sys.argv[2:]))
