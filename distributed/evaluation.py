@@ -16,6 +16,7 @@ from .feed import Feed
 from .loader import Batch, BatchMaker, Loader
 from .pictures import Pictures
 from .resources import default_workers
+from .shortcut import Shortcut
 from .stopping import Stopped
 from .team import assemble
 
@@ -31,6 +32,11 @@ class Evaluator:
         self.team = feed.team
         self._hardware = hardware
         self._should_stop = should_stop
+        self._shortcuts: dict[tuple[Network, str], Shortcut] = {}
+
+    def skip_frozen_stages(self, network: Network, split: str, room_bytes: float) -> None:
+        """For a split that will be scored again and again."""
+        self._shortcuts[network, split] = Shortcut(network, room_bytes)
 
     def score(
         self,
@@ -40,10 +46,12 @@ class Evaluator:
         label_map: Tensor | None = None,
     ) -> Scores | None:
         """Only rank 0 gets the scores. `label_map` turns the data's labels into the network's."""
+        shortcut = self._shortcuts.get((network, split))
+        answer = shortcut.begin_pass() if shortcut else network.answer
 
         def outcomes(batch: Batch) -> Outcomes:
             labels = batch.labels if label_map is None else label_map[batch.labels]
-            return Outcomes.of(network.answer(batch.inputs), labels, temperatures)
+            return Outcomes.of(answer(batch.inputs), labels, temperatures)
 
         samples = self.feed.length(split)
         columns = self._collect(network, outcomes, len(Outcomes._fields), split, samples)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..classifier.network import Network
-from ..data_prep.machine import usable_memory_bytes
+from ..data_prep.shards import Samples
 from .evaluation import Evaluator
 from .feed import REREAD_SPLITS, Feed
 from .loader import Batch, Request, on_device
@@ -16,14 +16,16 @@ from .team import Team
 COPIES_WHILE_GATHERING = 3
 
 
-def can_keep_features(run: Run, network: Network, samples: int, team: Team) -> bool:
+def can_keep_features(
+    run: Run, network: Network, splits: list[Samples], room_bytes: float, team: Team
+) -> bool:
     is_head_only = run.frozen_stages >= len(network.stages()) - 1
     if not (run.epochs and is_head_only and isinstance(network.head, nn.Linear)):
         return False
     if run.varies_pictures or run.flip_average or set(run.train_sizes) != {run.image_size}:
         return False
-    needed = COPIES_WHILE_GATHERING * team.local_size * samples * network.head.in_features * 4
-    return all(team.gather(needed <= run.cache_share * usable_memory_bytes()))
+    table_bytes = sum(map(len, splits)) * network.head.in_features * torch.float32.itemsize
+    return all(team.gather(COPIES_WHILE_GATHERING * team.local_size * table_bytes <= room_bytes))
 
 
 class FeatureFeed(Feed):

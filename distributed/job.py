@@ -16,20 +16,15 @@ from ..data_prep.notices import log
 from ..data_prep.output import is_prepared
 from ..data_prep.shards import PreparedData
 from . import run_folder
-from .augmentation import Augmentation
 from .checkpoints import Checkpoints, NoCheckpoints
-from .evaluation import Evaluator
-from .features import FeatureFeed, can_keep_features
-from .feed import REREAD_SPLITS, Feed
 from .learner import Learner, freeze_stages
-from .loader import BatchMaker, Loader
 from .meter import Stopwatch
-from .pictures import CachedPictures, Pictures, fits_cache
 from .recipe import architecture_of, native_size
 from .resources import fit_to_hardware
-from .settings import Run, TrainSettings
+from .settings import TrainSettings
 from .start import Start, find_start
 from .stopping import Stopped, StopRequests, tell_batch_script
+from .supply import supply
 from .team import Team, assemble
 from .tracking import NoTracker, Tracker
 from .trainer import Position, Trainer
@@ -73,14 +68,10 @@ class Job:
         run, hardware = fit_to_hardware(start.run, team, network.to(team.device))
         if run.batchnorm == "sync" and team.device.type == "cuda":
             network.body = convert_sync_batchnorm(network.body)
-        assert run.device_batch is not None
-        samples = sum(data.manifest.splits[name].samples for name in REREAD_SPLITS)
-        keeps_features = can_keep_features(run, network, samples, team)
-        rereads_pictures = run.epochs > 0 and not keeps_features
-        loader = stack.enter_context(self._loader(run, network, rereads_pictures))
-        feed = Feed(loader, team, run.device_batch)
         learner = Learner(run, network, team, hardware, data.manifest.splits["train"].class_counts)
         stop_requests = stack.enter_context(StopRequests())
+        evaluator = supply(run, data, learner.candidate, team, hardware, stop_requests.pending)
+        stack.enter_context(evaluator.feed.loader)
 
         self.run, position, stopwatch = run, Position(), Stopwatch()
         parts = learner.parts()
@@ -91,28 +82,13 @@ class Job:
             run_folder.write_config(run)
             self.wandb = stack.enter_context(WandbFeed(run, start.identity.id, self._config()))
             parts["tracker"] = tracker = Tracker(run.output, self.wandb)
-            checkpoints = Checkpoints(run, parts, feed.steps_per_epoch(run))
+            checkpoints = Checkpoints(run, parts, evaluator.feed.steps_per_epoch(run))
         for name in parts.keys() & start.state.keys():
             parts[name].load_state_dict(start.state[name])
         start.state.clear()  # Frees a second copy of the weights.
-        evaluator = Evaluator(feed, hardware, stop_requests.pending)
-        if keeps_features:
-            evaluator = Evaluator(FeatureFeed(evaluator, network), hardware, stop_requests.pending)
         self.trainer = Trainer(
             run, position, learner, evaluator, tracker, checkpoints, stopwatch, stop_requests
         )
-
-    def _loader(self, run: Run, network: Network, rereads: bool) -> Loader:
-        splits = {name: self.data.split(name) for name in self.data.manifest.splits}
-        pictures = {name: Pictures(samples) for name, samples in splits.items()}
-        reread = {name: splits[name] for name in REREAD_SPLITS}
-        if rereads and fits_cache(list(reread.values()), run.cache_share, self.team):
-            pictures |= {name: CachedPictures(each, self.team) for name, each in reread.items()}
-        augmentation = Augmentation(
-            run.seed, run.crop_scale, run.flip, run.trivial_augment, run.augment_on_device
-        )
-        maker = BatchMaker(pictures, network.blueprint.preprocessing, augmentation)
-        return Loader(maker, self.team.device, run.workers or 0, run.overlap_copies)
 
     def carry_out(self) -> str:
         self.team.watchdog.before_ending(lambda: self._summarise("failed"))

@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..classifier.preprocessing import Preprocessing, to_pixels
-from ..data_prep.machine import usable_memory_bytes
 from ..data_prep.shards import INDEXES_KEPT, Samples
 from .plan import Ids
 from .team import Team
@@ -89,12 +88,10 @@ def cache_bytes(samples: Samples) -> int:
     return ENTRY.itemsize * len(samples) + 3 * sum(shard.pixels for shard in samples.shards)
 
 
-def fits_cache(splits: list[Samples], share: float, team: Team) -> bool:
-    room = 0.0
-    if SHARED_MEMORY.is_dir():
-        # Loader workers pass their batches through the same file system.
-        room = min(share * usable_memory_bytes(), shutil.disk_usage(SHARED_MEMORY).free / 2)
-    return all(team.gather(sum(map(cache_bytes, splits)) <= room))
+def fits_cache(splits: list[Samples], room_bytes: float, team: Team) -> bool:
+    # Loader workers pass their batches through the same file system.
+    spare = shutil.disk_usage(SHARED_MEMORY).free / 2 if SHARED_MEMORY.is_dir() else 0
+    return all(team.gather(sum(map(cache_bytes, splits)) <= min(room_bytes, spare)))
 
 
 def _share_memory(size: int, team: Team) -> mmap.mmap:

@@ -16,7 +16,7 @@ from .settings import Run, TrainSettings
 DEFAULT_MODEL = "convnext_tiny.fb_in22k_ft_in1k"
 TINY_IMAGE = 64
 FINE_TUNED_SIZE = 6 / 7  # Of the pretrained size, which layers that are trained soon forget.
-RISING_SIZES = (3 / 6, 3 / 6, 4 / 6, 4 / 6, 4 / 6, 4 / 6, 5 / 6, 6 / 6)
+RISING_SIZES = (3 / 6, 4 / 6, 4 / 6, 4 / 6, 4 / 6, 5 / 6, 5 / 6, 6 / 6)
 SMALLEST_RISING_SIZE = 96
 FROZEN_SHARE = 0.6
 LEAST_BATCHNORM_BATCH = 4

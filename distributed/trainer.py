@@ -127,7 +127,9 @@ class Trainer:
 
     def _out_of_patience(self) -> bool:
         stale_epochs = self.position.epochs_done - self.position.best_epoch
-        if self.run.patience and stale_epochs >= self.run.patience:
+        size = self.run.train_size(self.position.step - 1, self.run.epochs * self.steps_per_epoch)
+        is_rising = size < self.run.train_sizes[-1]  # So far, scores understate the model.
+        if self.run.patience and stale_epochs >= self.run.patience and not is_rising:
             log.info("Finishing early: no better model in %d epochs.", stale_epochs)
             return True
         return False

@@ -4,6 +4,8 @@ Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`. T
 only inside `run`, so that help and mistakes are answered at once.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -44,6 +46,9 @@ def dispatch(words: Sequence[str]) -> None:
 
 
 def main(words: Sequence[str] | None = None) -> None:
+    # torch's imports make a million lasting objects. Searching them for garbage takes seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     show_notices()
     try:
         dispatch(sys.argv[1:] if words is None else words)

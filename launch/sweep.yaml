@@ -16,8 +16,8 @@ parameters:
     value: runs/sweep
   relative_lr:
     distribution: log_uniform_values
-    min: 0.2
-    max: 5.0
+    min: 0.001
+    max: 0.03
   weight_decay:
     distribution: log_uniform_values
     min: 0.001

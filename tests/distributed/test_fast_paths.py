@@ -10,9 +10,11 @@ from PIL import Image
 from support import photo, write_photos
 from training import assert_identical, curve, last_weights, stop_at, summary, train
 
-from shardtune.classifier.network import Network
+from shardtune.classifier.network import Blueprint, Network
 from shardtune.classifier.preprocessing import Preprocessing, to_pixels
 from shardtune.distributed.augmentation import Augmentation
+from shardtune.distributed.learner import freeze_stages
+from shardtune.distributed.shortcut import Shortcut
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +38,27 @@ def test_kept_features_give_the_plain_run_from_one_pass(data, frozen, tmp_path):
 def test_a_run_on_kept_features_resumes_exactly(data, frozen, tmp_path):
     resumed = train(data, stop_at(9, data, tmp_path / "run", *frozen), *frozen)
     assert_identical(resumed, train(data, tmp_path / "whole", *frozen))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "is_shortened"),
+    [("test_resnet", True), ("test_convnext", True), ("test_vit", True), ("selecsls42", False)],
+)
+def test_validation_after_the_frozen_stages_gives_the_same_logits(architecture, is_shortened):
+    rule = Preprocessing(32, 1, "bilinear", [0.5] * 3, [0.25] * 3, 288)
+    network = Network(Blueprint(architecture, ["a", "b"], rule, flip_average=True)).eval()
+    freeze_stages(network, 3)
+    batches = torch.randint(256, (3, 4, 32, 32, 3), dtype=torch.uint8)
+    shortcut = Shortcut(network, room_bytes=1e9)
+    with torch.no_grad():
+        for _ in range(2):
+            for parameter in filter(lambda each: each.requires_grad, network.parameters()):
+                parameter.add_(0.01 * torch.randn_like(parameter))
+            answer = shortcut.begin_pass()
+            assert all(torch.equal(answer(batch), network.answer(batch)) for batch in batches[:2])
+        answer = shortcut.begin_pass()
+        answer(batches[0])
+        assert torch.equal(answer(batches[2]), network.answer(batches[1])) == is_shortened
 
 
 @pytest.mark.parametrize("side", [32, 40])

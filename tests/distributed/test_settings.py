@@ -7,7 +7,16 @@ import torch
 import yaml
 from safetensors.torch import load_file
 from support import shardtune, write_photos
-from training import assert_identical, checkpoints, curve, last_weights, summary, train, words
+from training import (
+    BATCHNORM_NET,
+    assert_identical,
+    checkpoints,
+    curve,
+    last_weights,
+    summary,
+    train,
+    words,
+)
 
 
 def saved(run):
@@ -81,6 +90,12 @@ def test_the_moving_average_is_what_is_saved(data, tmp_path):
 def test_early_stopping(data, tmp_path):
     run = train(data, tmp_path / "run", "--lr", 1e-30, "--epochs", 9, "--patience", 2)
     assert (summary(run)["status"], summary(run)["steps"]) == ("finished", 3 * 7)
+
+
+def test_patience_waits_for_the_last_size(data, tmp_path):
+    settings = (*BATCHNORM_NET, "--batchnorm", "frozen", "--train-sizes", 24, 32, "--lr", 1e-30)
+    run = train(data, tmp_path / "run", *settings, "--epochs", 8, "--patience", 1)
+    assert summary(run)["steps"] == 5 * 7
 
 
 def test_the_newest_checkpoints_and_every_nth_epoch_are_kept(data, tmp_path):
