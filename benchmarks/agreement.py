@@ -24,7 +24,7 @@ from shardtune.classifier.saved import load_model
 from shardtune.data_prep.images import read_image
 from shardtune.data_prep.location import open_data
 from shardtune.data_prep.settings import PrepSettings
-from shardtune.distributed.evaluation import score_split
+from shardtune.distributed.eval_job import score_split
 from shardtune.launch.cli import main as shardtune
 
 RUNTIME = Path(__file__).parents[1] / "node_modules/onnxruntime-web"

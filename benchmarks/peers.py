@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-from shardtune.classifier.hardware import Hardware, best_device, fastest_precision
+from shardtune.classifier.hardware import Hardware, best_device
 from shardtune.classifier.lenet import LeNet5
 
 DEVICE = best_device()
@@ -112,7 +112,7 @@ def tuned(options):
     """timm's loader and optimiser, with mixed precision where it is native, and channels_last."""
     torch.backends.cudnn.benchmark = True
     model = new_model(options).to(memory_format=torch.channels_last)
-    hardware = Hardware(DEVICE, fastest_precision(DEVICE))
+    hardware = Hardware.of(DEVICE)
     config = resolve_model_data_config(model)
 
     def loader(split, **augmentation):

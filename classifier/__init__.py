@@ -18,11 +18,10 @@ def load(
     import torch
 
     from .gate import read_gate
-    from .hardware import Hardware, best_device, fastest_precision
+    from .hardware import Hardware, best_device
     from .prediction import Classifier
     from .saved import load_model
 
-    where = torch.device(device) if device else best_device()
-    hardware = Hardware(where, fastest_precision(where) if precision == "auto" else precision)
     model = load_model(Path(run))
+    hardware = Hardware.of(torch.device(device or best_device()), model.precision(precision))
     return Classifier(model, hardware, read_gate(model.folder))

@@ -31,6 +31,10 @@ class Hardware:
     precision: str
 
     @classmethod
+    def of(cls, device: torch.device, precision: str = "auto") -> "Hardware":
+        return cls(device, fastest_precision(device) if precision == "auto" else precision)
+
+    @classmethod
     def tuned(cls, device: torch.device, threads: int, precision: str = "auto") -> "Hardware":
         """Also sets this process's threads and allocator."""
         torch.set_num_threads(threads)
@@ -40,7 +44,7 @@ class Hardware:
             libc = ctypes.CDLL(None)
             libc.mallopt(M_MMAP_MAX, 0)
             libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-        return cls(device, fastest_precision(device) if precision == "auto" else precision)
+        return cls.of(device, precision)
 
     def for_inference(self, network: ModuleT) -> ModuleT:
         """Cast the weights now that autocast would cast again for each batch."""

@@ -101,7 +101,7 @@ class Network(nn.Module):
             return inputs
         maps = self.body.forward_features(self.normalise(inputs))
         features: Tensor = self.body.forward_head(maps, pre_logits=True)
-        return features.float()
+        return features.to(torch.float32, copy=True)  # A ViT gives a view of all its tokens.
 
     @property
     def head(self) -> nn.Module:

@@ -24,6 +24,7 @@ class Record:
     temperature: float = 1.0
     step: int = 0
     val: dict[str, float] = field(default_factory=dict)
+    precision: str = "fp32"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class SavedModel:
     folder: Path
     network: Network
     record: Record
+
+    def precision(self, asked: str = "auto") -> str:
+        """A model that was scored in fp32 stays in it, so that its figures hold."""
+        return "fp32" if asked == "auto" and self.record.precision == "fp32" else asked
 
 
 def save_model(folder: Path, network: Network, record: Record) -> None:

@@ -51,6 +51,11 @@ def is_prepared(folder: Path) -> bool:
     return False
 
 
+def check_outside_source(out: Path, source: str) -> None:
+    if out.resolve().is_relative_to(Path(source).resolve()) and Path(source).exists():
+        raise UserError(f"{out} lies in the source, which is never written to. Put it elsewhere.")
+
+
 def check_output(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Choose a new or empty folder for the shards.")

@@ -14,7 +14,7 @@ from .errors import UserError
 from .listing import Cause, LeftOut, Listing
 from .manifest import MANIFEST_NAME, Manifest, Shard, Split
 from .notices import log
-from .output import check_output, is_prepared, staged
+from .output import check_output, check_outside_source, is_prepared, staged
 from .overview import PAGE_NAME, summary, write_page, write_skipped
 from .selection import Selection, check_listing, check_share_left_out
 from .settings import PrepSettings
@@ -28,8 +28,7 @@ def prepare(source: str, out: Path, settings: PrepSettings, for_scoring: bool = 
     """With `for_scoring`, every labelled image is kept and no validation split is made."""
     if is_prepared(Path(source)):
         raise UserError(f"{source} is already prepared. Pass it to `shardtune train --data`.")
-    if out.resolve().is_relative_to(Path(source).resolve()) and Path(source).exists():
-        raise UserError(f"{out} lies in the source, which is never written to. Put it elsewhere.")
+    check_outside_source(out, source)
     check_output(out)
     listing = list_source(source, settings)
     check_share_left_out(listing.left_out, len(listing.entries), settings.max_skipped)

@@ -6,22 +6,13 @@ import torch
 from torch import Tensor
 
 from ..classifier.hardware import Hardware
-from ..classifier.labelled import class_ids
 from ..classifier.network import Network
-from ..classifier.saved import SavedModel
 from ..classifier.scores import Outcomes, Scores
 from ..data_prep.notices import progress
-from ..data_prep.shards import PreparedData
 from .feed import Feed
-from .loader import Batch, BatchMaker, Loader
-from .pictures import Pictures
-from .resources import default_workers
+from .loader import Batch
 from .shortcut import Shortcut
 from .stopping import Stopped
-from .team import assemble
-
-EVALUATION_BATCH = 32
-TIMEOUT_SECONDS = 600
 
 
 class Evaluator:
@@ -31,7 +22,7 @@ class Evaluator:
         self.feed = feed
         self.team = feed.team
         self._hardware = hardware
-        self._should_stop = should_stop
+        self.should_stop = should_stop
         self._shortcuts: dict[tuple[Network, str], Shortcut] = {}
 
     def skip_frozen_stages(self, network: Network, split: str, room_bytes: float) -> None:
@@ -79,30 +70,18 @@ class Evaluator:
         size = network.blueprint.preprocessing.size
         self.team.copy_from_first(network.buffers())
         with torch.no_grad(), self._hardware.autocast():
-            rows = [compute(batch) for batch in self._batches(split, samples, size)]
-        if any(self.team.gather(self._should_stop())):
+            # Copied, since a worker's own tensor holds a file descriptor.
+            batches = self._batches(split, samples, size)
+            rows = [compute(each._replace(labels=each.labels.clone())) for each in batches]
+        if any(self.team.gather(self.should_stop())):
             raise Stopped
         return [self.team.join_on_first([row[at].cpu() for row in rows]) for at in range(columns)]
 
     def _batches(self, split: str, samples: int, size: int) -> Iterator[Batch]:
         with progress(f"Reading {split}", samples) as bar:
             for batch in self.feed.in_order(split, samples, size):
-                if self._should_stop():
+                if self.should_stop():
                     return
                 yield batch
                 self.team.watchdog.note_progress()
                 bar.update(min(len(batch.labels) * self.team.size, samples - bar.n))
-
-
-def score_split(model: SavedModel, data: PreparedData, split: str) -> Scores | None:
-    """Score a saved model, with classes matched by name. Only rank 0 gets the scores."""
-    pictures = Pictures(data.split(split))
-    ids = torch.tensor(class_ids(model.network.blueprint, data, split))
-    with assemble(TIMEOUT_SECONDS) as team:
-        hardware = Hardware.tuned(team.device, team.cores)
-        network = hardware.for_inference(model.network)
-        maker = BatchMaker({split: pictures}, network.blueprint.preprocessing)
-        with Loader(maker, team.device, default_workers(team)) as loader:
-            evaluator = Evaluator(Feed(loader, team, EVALUATION_BATCH), hardware)
-            temperatures = [model.record.temperature]
-            return evaluator.score(network, split, temperatures, ids.to(team.device))

@@ -12,6 +12,7 @@ from .settings import Run
 from .team import Team
 
 REREAD_SPLITS = ("train", "val")
+MOST_EXAMPLES = 32
 
 
 class Feed:
@@ -49,7 +50,7 @@ class Feed:
         else:
             samples = min(self.length("train"), run.batch_size)
             batches = self.in_order("train", samples, run.image_size)
-        return next(batches).inputs.cpu()
+        return next(batches).inputs[:MOST_EXAMPLES].cpu()
 
     def _load(self, split: str, requests: Iterable[Request]) -> Iterator[Batch]:
         return self.loader.load(requests)

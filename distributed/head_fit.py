@@ -1,5 +1,7 @@
 """Fits a new head to features that are computed once, which gives a good model in one pass."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
@@ -7,6 +9,7 @@ from torch.nn.functional import cross_entropy, linear
 from ..classifier.network import Network
 from .evaluation import Evaluator
 from .settings import Run
+from .stopping import Stopped
 
 ITERATIONS = 100
 PENALTY = 0.04  # For each feature, shared among the samples.
@@ -16,17 +19,31 @@ LOGITS_AT_ONCE = 2**24
 def fit_head(network: Network, evaluator: Evaluator, run: Run, class_weights: Tensor) -> None:
     samples = min(run.head_samples, evaluator.feed.length("train"))
     features, labels = evaluator.features(network, "train", samples)
-    team = evaluator.team
-    head = team.from_first(
-        lambda: logistic_regression(
-            features.to(team.device), labels.to(team.device), class_weights, run.label_smoothing
+    team, head = evaluator.team, {}
+
+    def first_is_fitting(is_fitting: bool) -> bool:
+        """At each iteration, so that a long fit can be stopped and is not taken for a hang."""
+        fitting, stopping = zip(*team.gather((is_fitting, evaluator.should_stop())), strict=True)
+        if any(stopping):
+            raise Stopped
+        return any(fitting)
+
+    if team.is_first:
+        data = features.to(team.device), labels.to(team.device)
+        head = logistic_regression(
+            *data, class_weights, run.label_smoothing, lambda: first_is_fitting(True)
         )
-    )
-    network.head.load_state_dict(head, strict=False)  # Some heads have no bias.
+    while first_is_fitting(False):
+        pass
+    network.head.load_state_dict(team.from_first(lambda: head), strict=False)  # Some lack a bias.
 
 
 def logistic_regression(
-    features: Tensor, labels: Tensor, class_weights: Tensor, smoothing: float
+    features: Tensor,
+    labels: Tensor,
+    class_weights: Tensor,
+    smoothing: float,
+    each_iteration: Callable[[], object],
 ) -> dict[str, Tensor]:
     # Centred and scaled, features of any model take the same penalty.
     centre = features.mean(0)
@@ -40,6 +57,7 @@ def logistic_regression(
     )
 
     def objective() -> Tensor:
+        each_iteration()
         optimiser.zero_grad()
         total = PENALTY * width * weight.square().sum() / samples
         total.backward()

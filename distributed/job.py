@@ -13,13 +13,13 @@ from ..classifier.saved import load_model
 from ..data_prep.errors import UserError
 from ..data_prep.location import open_data
 from ..data_prep.notices import log
-from ..data_prep.output import is_prepared
+from ..data_prep.output import check_outside_source, is_prepared
 from ..data_prep.shards import PreparedData
 from . import run_folder
 from .checkpoints import Checkpoints, NoCheckpoints
 from .learner import Learner, freeze_stages
 from .meter import Stopwatch
-from .recipe import architecture_of, native_size
+from .recipe import architecture_of, intended_size
 from .resources import fit_to_hardware
 from .settings import TrainSettings
 from .start import Start, find_start
@@ -33,7 +33,9 @@ from .wandb_feed import WandbFeed
 
 def train(settings: TrainSettings) -> str:
     """Returns the run's status: `finished` or `stopped`."""
-    settings = _with_room_to_crop(settings)
+    if not is_prepared(Path(settings.data)):
+        check_outside_source(settings.output, settings.data)
+        settings = _with_room_to_crop(settings)
     data = open_data(settings.data, settings)  # Before the group forms: prep may take long.
     if not {"train", "val"} <= set(data.manifest.splits):
         raise UserError(f"{data.store.location} lacks a train or val split. Run `shardtune prep`.")
@@ -50,11 +52,10 @@ def train(settings: TrainSettings) -> str:
 
 def _with_room_to_crop(settings: TrainSettings) -> TrainSettings:
     """Photos that are prepared for this run are stored large enough for its model."""
-    if "stored_size" in settings.model_fields_set or is_prepared(Path(settings.data)):
+    if "stored_size" in settings.model_fields_set:
         return settings
-    architecture = architecture_of(settings)
-    size = settings.image_size or native_size(architecture)
-    needed = math.ceil(size / describe(architecture).crop_pct)
+    size = max([intended_size(settings), *(settings.train_sizes or ())])
+    needed = math.ceil(size / describe(architecture_of(settings)).crop_pct)
     return settings.model_copy(update={"stored_size": max(settings.stored_size, needed)})
 
 
@@ -70,8 +71,10 @@ class Job:
             network.body = convert_sync_batchnorm(network.body)
         learner = Learner(run, network, team, hardware, data.manifest.splits["train"].class_counts)
         stop_requests = stack.enter_context(StopRequests())
-        evaluator = supply(run, data, learner.candidate, team, hardware, stop_requests.pending)
-        stack.enter_context(evaluator.feed.loader)
+        feed, evaluator = supply(
+            run, data, learner.candidate, team, hardware, stop_requests.pending
+        )
+        stack.enter_context(feed.loader)
 
         self.run, position, stopwatch = run, Position(), Stopwatch()
         parts = learner.parts()
@@ -81,13 +84,13 @@ class Job:
             run_folder.write_identity(run.output, start.identity)
             run_folder.write_config(run)
             self.wandb = stack.enter_context(WandbFeed(run, start.identity.id, self._config()))
-            parts["tracker"] = tracker = Tracker(run.output, self.wandb)
-            checkpoints = Checkpoints(run, parts, evaluator.feed.steps_per_epoch(run))
+            parts["tracker"] = tracker = Tracker(run.output, self.wandb, run.precision)
+            checkpoints = Checkpoints(run, parts, feed.steps_per_epoch(run))
         for name in parts.keys() & start.state.keys():
             parts[name].load_state_dict(start.state[name])
         start.state.clear()  # Frees a second copy of the weights.
         self.trainer = Trainer(
-            run, position, learner, evaluator, tracker, checkpoints, stopwatch, stop_requests
+            run, position, feed, learner, evaluator, tracker, checkpoints, stopwatch, stop_requests
         )
 
     def carry_out(self) -> str:

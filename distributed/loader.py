@@ -121,4 +121,6 @@ class Loader:
         return self
 
     def __exit__(self, *_: object) -> None:
-        del self._batches  # Ends the workers, which would ignore the SIGTERM sent to them at exit.
+        # Workers ignore the SIGTERM sent at exit, and DataLoader has no public way to close.
+        if (workers := self._batches._iterator) is not None:
+            workers._shutdown_workers()  # type: ignore[attr-defined]

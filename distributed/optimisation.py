@@ -11,7 +11,6 @@ from ..classifier.network import Network
 from .settings import Run
 
 WEIGHT_SIZES = (0.01, 0.5)  # Bounds on a layer's size, so that one that starts at zero can move.
-HEAD_LR = 2e-3  # A new head's weights are no guide to its rate.
 
 
 def schedule(run: Run, step: int, total_steps: int) -> float:
@@ -30,7 +29,8 @@ def _peak_lr(run: Run, parameter: nn.Parameter, depth: int) -> float:
         assert run.lr is not None
         return run.lr * run.layer_decay**depth
     if depth == 0:
-        return HEAD_LR
+        assert run.head_lr is not None
+        return run.head_lr
     least, most = WEIGHT_SIZES
     size = min(most, max(least, float(parameter.detach().square().mean().sqrt())))
     rounded = 2.0 ** (round(2 * math.log2(size)) / 2)  # Few groups, for the fused kernel.

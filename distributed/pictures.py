@@ -80,8 +80,9 @@ class CachedPictures(Pictures):
 
     def _lay_out(self, shard: int) -> NDArray[np.int64]:
         index = self.samples.index(shard)
-        sizes: NDArray[np.int64] = 3 * index["height"].astype(np.int64) * index["width"]
-        return sizes.cumsum() - sizes + int(self._shard_offsets[shard])
+        sizes = 3 * index["height"].astype(np.int64) * index["width"]
+        starts: NDArray[np.int64] = self._shard_offsets[shard] + sizes.cumsum() - sizes
+        return starts
 
 
 def cache_bytes(samples: Samples) -> int:

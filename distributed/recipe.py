@@ -11,17 +11,31 @@ from ..classifier.saved import model_folder, read_blueprint
 from ..data_prep.errors import UserError
 from ..data_prep.manifest import Manifest
 from ..data_prep.notices import log
-from .settings import Run, TrainSettings
+from .settings import AugmentationSettings, Run, TrainSettings
 
 DEFAULT_MODEL = "convnext_tiny.fb_in22k_ft_in1k"
 TINY_IMAGE = 64
+STRIDE = 32  # Some models take only its multiples.
 FINE_TUNED_SIZE = 6 / 7  # Of the pretrained size, which layers that are trained soon forget.
-RISING_SIZES = (3 / 6, 4 / 6, 4 / 6, 4 / 6, 4 / 6, 5 / 6, 5 / 6, 6 / 6)
+RISING_SIZES = (
+    3 / 6,
+    4 / 6,
+    4 / 6,
+    4 / 6,
+    4 / 6,
+    5 / 6,
+    5 / 6,
+)  # The last eighth has the full size.
 SMALLEST_RISING_SIZE = 96
 FROZEN_SHARE = 0.6
 LEAST_BATCHNORM_BATCH = 4
 BASE_BATCH = 32
 MOST_HEAD_SAMPLES = 65_536  # Bounds the memory that their features take.
+HEAD_LR = 2e-3  # A new head's weights are no guide to its rate.
+ONLY_FOR_EPOCHS = {
+    *AugmentationSettings.model_fields,
+    *("optimizer", "lr", "relative_lr", "head_lr", "dropout", "patience", "ema_decay"),
+}
 
 
 def parent_of(settings: TrainSettings) -> Blueprint | None:
@@ -49,31 +63,45 @@ def is_pretrained(settings: TrainSettings) -> bool:
     published = bool(describe(architecture).has_weights)
     if settings.pretrained and not published:
         raise UserError(f"{architecture} has no published weights. Give a file with --weights.")
-    return published if settings.pretrained is None else settings.pretrained
+    pretrained = published and settings.pretrained is not False
+    if settings.freeze == "backbone" and not pretrained:
+        raise UserError("--freeze backbone needs pretrained weights. Use --freeze none.")
+    return pretrained
 
 
-def native_size(architecture: str) -> int:
-    size = describe(architecture).input_size[-1]
-    return size if size <= 384 else 224
+def intended_size(settings: TrainSettings, data_size: float = math.inf) -> int:
+    """The model's image size, for pictures whose shorter side is at most `data_size`."""
+    if settings.image_size:
+        return settings.image_size
+    if settings.train_sizes:
+        return settings.train_sizes[-1]
+    if parent := parent_of(settings):
+        return parent.preprocessing.size
+    known, pretrained = describe(architecture_of(settings)), is_pretrained(settings)
+    size = known.input_size[-1] if known.input_size[-1] <= 384 else 224
+    if known.fixed_input_size:
+        return size
+    if pretrained and settings.freeze == "auto":
+        size = STRIDE * round(FINE_TUNED_SIZE * size / STRIDE)
+    # Pretrained filters expect some detail, so small pictures are enlarged part of the way.
+    least = 128 if pretrained else (known.min_input_size or (STRIDE,))[-1]
+    return min(size, max(least, STRIDE * math.ceil(min(size, data_size) / STRIDE)))
+
+
+def freezes_statistics(settings: TrainSettings) -> bool:
+    """Whether BatchNorm keeps the statistics that it was pretrained with."""
+    if settings.batchnorm != "auto":
+        return settings.batchnorm == "frozen"
+    images = min(settings.batch_size or BASE_BATCH, settings.device_batch or BASE_BATCH)
+    return images < LEAST_BATCHNORM_BATCH and is_pretrained(settings)
 
 
 def choose_blueprint(settings: TrainSettings, manifest: Manifest) -> Blueprint:
-    architecture, parent = architecture_of(settings), parent_of(settings)
+    architecture = architecture_of(settings)
     known = describe(architecture)
     data_size = manifest.splits["train"].longest_short_side
-    size = native_size(architecture)
-    if parent:
-        size = parent.preprocessing.size
-    elif not known.fixed_input_size:
-        # Pretrained filters expect some detail, so small pictures are enlarged part of the way.
-        least = 128 if is_pretrained(settings) else (known.min_input_size or (32,))[-1]
-        if is_pretrained(settings) and settings.freeze == "auto":
-            size = 32 * round(FINE_TUNED_SIZE * size / 32)
-        size = min(size, max(least, 32 * math.ceil(data_size / 32)))
-    if settings.train_sizes:
-        size = settings.train_sizes[-1]
     preprocessing = Preprocessing(
-        size=settings.image_size or size,
+        size=intended_size(settings, data_size),
         crop=1.0 if data_size <= TINY_IMAGE else min(known.crop_pct, 1.0),
         interpolation="bilinear" if known.interpolation == "bilinear" else "bicubic",
         mean=list(known.mean),
@@ -95,8 +123,6 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
     needs_head = pretrained and not (parent and parent.classes == manifest.classes)
     fits_head = needs_head and isinstance(network.head, nn.Linear)
     head_only = settings.freeze == "backbone"
-    if head_only and not pretrained:
-        raise UserError("--freeze backbone needs pretrained weights. Use --freeze none.")
 
     backbone_stages = len(network.stages()) - 1
     early_stages = int(FROZEN_SHARE * backbone_stages) if needs_head else 0
@@ -113,8 +139,11 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
 
     size = network.blueprint.preprocessing.size
     fixed_size = settings.image_size or describe(network.blueprint.architecture).fixed_input_size
-    rising = needs_head and settings.freeze == "auto" and not fixed_size
-    head_is_enough = head_only and head_samples >= train.samples
+    # While the size rises, scores understate the model, and so would try the patience.
+    rising = needs_head and settings.freeze == "auto" and not (fixed_size or settings.patience)
+    wants_epochs = settings.model_dump(include=ONLY_FOR_EPOCHS, exclude_defaults=True)
+    head_is_enough = head_only and head_samples >= train.samples and not wants_epochs
+    batch_size = settings.batch_size or _batch_size(train.samples)
     choices: dict[str, Any] = {
         "model": network.blueprint.architecture,
         "pretrained": pretrained,
@@ -122,14 +151,14 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
         "frozen_stages": frozen_stages,
         "head_samples": head_samples,
         "epochs": 0 if head_is_enough else _epochs(train.samples, pretrained),
-        "batch_size": _batch_size(train.samples),
+        "batch_size": batch_size,
         "train_sizes": _rising_sizes(size) if rising else (size,),
         "crop_scale": 1.0 if size <= TINY_IMAGE or head_only else 0.5,
         "flip": not head_only,
         "weight_decay": 0.05 if settings.optimizer == "adamw" else 1e-4,
     }
-    if settings.lr is None and settings.relative_lr is None:
-        choices |= _learning_rate(settings, network, pretrained)
+    if settings.lr is None:
+        choices |= _learning_rates(settings, network, pretrained, batch_size)
     return Run.model_validate(choices | settings.model_dump(exclude_none=True))
 
 
@@ -139,22 +168,25 @@ def _epochs(samples: int, pretrained: bool) -> int:
 
 def _batch_size(samples: int) -> int:
     """Doubles each time that the set grows fourfold."""
-    doublings = int(math.log(max(1, samples / 2500), 4))
+    doublings = int(math.log(max(1, samples / 400), 4))
     return min(1024, BASE_BATCH << doublings)
 
 
 def _rising_sizes(size: int) -> tuple[int, ...]:
     least = min(size, SMALLEST_RISING_SIZE)
-    return tuple(max(least, 16 * round(share * size / 16)) for share in RISING_SIZES)
+    return (*(max(least, STRIDE * round(share * size / STRIDE)) for share in RISING_SIZES), size)
 
 
-def _learning_rate(settings: TrainSettings, network: Network, pretrained: bool) -> dict[str, float]:
-    if settings.optimizer == "sgd":
+def _learning_rates(
+    settings: TrainSettings, network: Network, pretrained: bool, batch_size: int
+) -> dict[str, float]:
+    is_relative = settings.relative_lr or settings.head_lr
+    if settings.optimizer == "sgd" and not is_relative:
         return {"lr": 0.01 if pretrained else 0.05}
-    if not pretrained:
+    if not pretrained and not is_relative:
         return {"lr": 2e-3}
     # BatchNorm undoes a change of scale in the layer before it, so such models take larger steps.
-    batch_size = settings.batch_size or BASE_BATCH
-    statistics_adapt = settings.batchnorm != "frozen" and batch_size >= LEAST_BATCHNORM_BATCH
-    rate = 0.02 if network.batchnorms() and statistics_adapt else 0.004
-    return {"relative_lr": round(rate * math.sqrt(min(1, batch_size / BASE_BATCH)), 4)}
+    rate = 0.02 if network.batchnorms() and not freezes_statistics(settings) else 0.004
+    rate = round(rate * math.sqrt(min(2, batch_size / BASE_BATCH)), 4)
+    head_lr = HEAD_LR * (settings.relative_lr or rate) / rate
+    return {"relative_lr": rate, "head_lr": float(f"{head_lr:.3g}")}

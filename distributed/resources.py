@@ -11,7 +11,7 @@ from ..data_prep.errors import UserError
 from ..data_prep.machine import usable_memory_bytes
 from ..data_prep.notices import log
 from .plan import steps_for
-from .recipe import LEAST_BATCHNORM_BATCH
+from .recipe import freezes_statistics
 from .settings import Run
 from .team import Team
 
@@ -25,12 +25,16 @@ def default_workers(team: Team) -> int:
     return min(MOST_WORKERS, max(1, team.cores - 1)) if team.device.type == "cuda" else 0
 
 
+def check_batch(batch_size: int, ranks: int) -> None:
+    if batch_size < ranks:
+        raise UserError(
+            f"A batch of {batch_size} is too few for {ranks} ranks. Raise --batch-size."
+        )
+
+
 def fit_to_hardware(run: Run, team: Team, network: Network) -> tuple[Run, Hardware]:
     share = steps_for(run.batch_size, team.size)
-    if run.batch_size < team.size:
-        raise UserError(
-            f"A batch of {run.batch_size} is too few for {team.size} ranks. Raise --batch-size."
-        )
+    check_batch(run.batch_size, team.size)
     workers = default_workers(team) if run.workers is None else run.workers
     threads = run.threads or max(1, team.cores - workers)
     hardware = Hardware.tuned(team.device, threads, _precision(run, team))
@@ -64,34 +68,39 @@ def _precision(run: Run, team: Team) -> str:
     return team.from_first(lambda: fastest_precision(team.device))
 
 
-def _images_that_fit(run: Run, team: Team, network: Network, hardware: Hardware) -> int:
-    """Measured from what autograd keeps of one picture. A power of two, so it rarely varies."""
-    weights = {each.numel() for each in network.parameters()}
+def _activation_bytes(network: Network, hardware: Hardware, images: int, size: int) -> int:
+    """What autograd keeps for the backward pass."""
     kept: dict[int, int] = {}
 
     def note(tensor: Tensor) -> Tensor:
-        if tensor.numel() not in weights:
-            kept[tensor.data_ptr()] = tensor.nbytes
-        return tensor
+        kept[tensor.data_ptr()] = tensor.nbytes
+        return tensor.detach()
 
-    network.eval()
-    for size in sorted({min(run.train_sizes), run.image_size, max(run.train_sizes)}):
-        kept.clear()
-        try:
-            with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x), hardware.autocast():
-                network(torch.zeros(1, size, size, 3, device=team.device))
-        except torch.OutOfMemoryError:
-            raise
-        except (RuntimeError, AssertionError) as error:
-            raise UserError(
-                f"{run.model} cannot take pictures of {size} px. Choose another --image-size."
-            ) from error
+    try:
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x), hardware.autocast():
+            network.eval()(torch.zeros(images, size, size, 3, device=hardware.device))
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"{network.blueprint.architecture} cannot take pictures of {size} px. "
+            "Choose another --image-size."
+        ) from error
+    return sum(kept.values())
+
+
+def _images_that_fit(run: Run, team: Team, network: Network, hardware: Hardware) -> int:
+    """A power of two, so that it rarely varies. Also tries each size, before it is needed."""
+    sizes = {run.image_size, *run.train_sizes}
+    for_one = {size: _activation_bytes(network, hardware, 1, size) for size in sizes}
+    size = max(sizes)
+    per_image = _activation_bytes(network, hardware, 2, size) - for_one[size]
     if team.device.type == "cuda":
         memory = torch.cuda.get_device_properties(team.device).total_memory
     else:
         memory = usable_memory_bytes() // team.local_size
     # Frozen layers keep nothing, but their widest maps still need room.
-    per_image = max(sum(kept.values()), 512 * size**2)
+    per_image = max(per_image, 512 * size**2)
     return 1 << max(0, int(ACTIVATION_SHARE * memory / per_image).bit_length() - 1)
 
 
@@ -100,9 +109,7 @@ def _batchnorm(run: Run, team: Team, network: Network, device_batch: int) -> str
         return "local" if run.batchnorm == "sync" and team.size == 1 else run.batchnorm
     if device_batch >= AMPLE_BATCHNORM_BATCH or all(map(is_frozen, network.batchnorms())):
         return "local"
-    choice = "sync" if team.size > 1 else "local"
-    if run.pretrained and device_batch * team.size < LEAST_BATCHNORM_BATCH:
-        choice = "frozen"
+    choice = "frozen" if freezes_statistics(run) else "sync" if team.size > 1 else "local"
     log.info(
         "%d images in a pass are few for BatchNorm, so its statistics are %s. "
         "A larger --batch-size would be faster.",

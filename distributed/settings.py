@@ -9,6 +9,7 @@ from ..data_prep.settings import PrepSettings, Settings
 
 RIVALS = (
     ("lr", "relative_lr"),
+    ("lr", "head_lr"),
     ("weights", "init_from"),
     ("labels", "label_pattern"),
 )
@@ -55,6 +56,8 @@ class OptimisationSettings(Settings):
     """One peak learning rate for all layers, in place of --relative-lr."""
     relative_lr: float | None = Field(default=None, gt=0)
     """Each layer's peak learning rate, as a share of the size of its weights."""
+    head_lr: float | None = Field(default=None, gt=0)
+    """The head's peak learning rate, beside --relative-lr."""
     layer_decay: float = Field(default=1.0, gt=0, le=1)
     """Multiplies the learning rate once for each stage below the head."""
     weight_decay: float | None = Field(default=None, ge=0)

@@ -28,7 +28,7 @@ class Shortcut:
         if number in self._kept and number > 0:
             return self._replay(number, pixels)
         logits = self._record(number, pixels)
-        if number == 0 and self._kept and not self._reproduces(pixels, logits):
+        if number == 0 and not (0 in self._kept and self._reproduces(pixels, logits)):
             self._kept, self._room_bytes = {}, 0
         return logits
 

@@ -9,10 +9,10 @@ from ..data_prep.notices import log
 from ..data_prep.shards import PreparedData
 from . import run_folder
 from .checkpoints import read_newest
-from .preflight import starting_network
 from .recipe import choose_blueprint, choose_recipe
 from .run_folder import Identity
 from .settings import Run, TrainSettings
+from .starting_weights import starting_network
 from .tracking import read_summary
 
 

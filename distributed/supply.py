@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ..classifier.hardware import Hardware
 from ..classifier.network import Network
 from ..data_prep.machine import usable_memory_bytes
+from ..data_prep.notices import log
 from ..data_prep.shards import PreparedData
 from .augmentation import Augmentation
 from .evaluation import Evaluator
@@ -25,13 +26,13 @@ def supply(
     team: Team,
     hardware: Hardware,
     should_stop: Callable[[], bool],
-) -> Evaluator:
-    """An evaluator for `network`, whose feed serves training too."""
+) -> tuple[Feed, Evaluator]:
     room_bytes = run.cache_share * usable_memory_bytes()
     pictures = {name: Pictures(data.split(name)) for name in data.manifest.splits}
     reread = {name: pictures[name].samples for name in REREAD_SPLITS}
     keeps_features = can_keep_features(run, network, list(reread.values()), room_bytes, team)
     if run.epochs and not keeps_features and fits_cache(list(reread.values()), room_bytes, team):
+        log.info("Keeping the decoded pictures in memory.")
         pictures |= {name: CachedPictures(samples, team) for name, samples in reread.items()}
 
     augmentation = Augmentation(
@@ -40,9 +41,12 @@ def supply(
     maker = BatchMaker(pictures, network.blueprint.preprocessing, augmentation)
     loader = Loader(maker, team.device, run.workers or 0, run.overlap_copies)
     assert run.device_batch is not None
-    evaluator = Evaluator(Feed(loader, team, run.device_batch), hardware, should_stop)
+    feed = Feed(loader, team, run.device_batch)
+    evaluator = Evaluator(feed, hardware, should_stop)
     if keeps_features:
-        return Evaluator(FeatureFeed(evaluator, network), hardware, should_stop)
-    if run.epochs and run.frozen_stages and team.device.type == "cpu":
+        log.info("Computing the backbone's features once, for all epochs.")
+        feed = FeatureFeed(evaluator, network)
+        evaluator = Evaluator(feed, hardware, should_stop)
+    elif run.epochs and run.frozen_stages and team.device.type == "cpu":
         evaluator.skip_frozen_stages(network, "val", SHORTCUT_SHARE * room_bytes / team.local_size)
-    return evaluator
+    return feed, evaluator

@@ -47,8 +47,8 @@ class NoTracker:
 
 
 class Tracker(NoTracker):
-    def __init__(self, output: Path, wandb: WandbFeed) -> None:
-        self._output, self._wandb = output, wandb
+    def __init__(self, output: Path, wandb: WandbFeed, precision: str) -> None:
+        self._output, self._wandb, self._precision = output, wandb, precision
         self._history = output / "metrics.jsonl"
         self._history.touch()
         self._rows = 0
@@ -64,7 +64,7 @@ class Tracker(NoTracker):
 
     def offer(self, network: Network, scores: Scores, step: int) -> None:
         if self.best is None or merit(scores.summary()) > merit(self.best.val):
-            record = Record(scores.temperature, step, scores.summary())
+            record = Record(scores.temperature, step, scores.summary(), self._precision)
             save_model(self._output / "model", network, record)
             self.best, self.best_scores = record, scores
 

@@ -12,6 +12,7 @@ from ..classifier.scores import CANDIDATE_TEMPERATURES, Scores
 from ..data_prep.notices import log, progress
 from .checkpoints import NoCheckpoints, diverged
 from .evaluation import Evaluator
+from .feed import Feed
 from .head_fit import fit_head
 from .learner import Learner
 from .meter import TRAINING, Meter, Stopwatch
@@ -41,6 +42,7 @@ class Position:
 class Trainer:
     run: Run
     position: Position
+    feed: Feed
     learner: Learner
     evaluator: Evaluator
     tracker: NoTracker
@@ -49,7 +51,7 @@ class Trainer:
     stop_requests: StopRequests
 
     def __post_init__(self) -> None:
-        self.team, self.feed = self.evaluator.team, self.evaluator.feed
+        self.team = self.feed.team
         self.steps_per_epoch = self.feed.steps_per_epoch(self.run)
         self.meter = Meter(self.team, self.stopwatch, self.run.precision == "fp16")
         self._stop_votes: Callable[[], torch.Tensor] = lambda: torch.zeros(())
@@ -127,9 +129,7 @@ class Trainer:
 
     def _out_of_patience(self) -> bool:
         stale_epochs = self.position.epochs_done - self.position.best_epoch
-        size = self.run.train_size(self.position.step - 1, self.run.epochs * self.steps_per_epoch)
-        is_rising = size < self.run.train_sizes[-1]  # So far, scores understate the model.
-        if self.run.patience and stale_epochs >= self.run.patience and not is_rising:
+        if self.run.patience and stale_epochs >= self.run.patience:
             log.info("Finishing early: no better model in %d epochs.", stale_epochs)
             return True
         return False

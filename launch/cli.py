@@ -40,7 +40,7 @@ def dispatch(words: Sequence[str]) -> None:
         if name in words[:1]:
             command = import_module(f".{module_name}", __package__)
             command.add_arguments(subparser)
-            subparser.set_defaults(command=command, words=words[1:])
+            subparser.set_defaults(command=command, typed=words[1:])
     arguments = parser.parse_args(words)
     arguments.command.run(arguments)
 

@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
             "Choose other ones with --data or --split."
         )
 
-    classifier = Classifier(model, Hardware.tuned(best_device(), usable_cores()))
+    classifier = Classifier(model, Hardware.tuned(best_device(), usable_cores(), model.precision()))
     parts = []
     with progress("Scoring", len(wanted)) as bar:
         for squares in labelled.batches(classifier.batch_size):

@@ -14,6 +14,15 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", type=Path, help="a run, or a copy of its model/")
 
 
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=("auto", "bf16", "fp16", "fp32"),
+        default="auto",
+        help="[the fastest, unless the model was trained in fp32]",
+    )
+
+
 def add_labelled(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", help="shards, or any labelled source that prep takes [the run's own data]"

@@ -10,7 +10,7 @@ from ..classifier.ownership import check_replaceable, writing
 from ..data_prep.errors import UserError
 from ..data_prep.machine import usable_cores
 from ..data_prep.notices import log
-from .labelled import add_model
+from .labelled import add_model, add_precision
 
 MOST_PICTURED = 48
 
@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--picture", type=Path, metavar="FILE.png", help="draw the first photos with their labels"
     )
+    add_precision(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -41,7 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     model = load_model(arguments.run)
     gate = read_gate(model.folder)
-    classifier = Classifier(model, Hardware.tuned(best_device(), usable_cores()), gate)
+    hardware = Hardware.tuned(best_device(), usable_cores(), model.precision(arguments.precision))
+    classifier = Classifier(model, hardware, gate)
     layout = Layout(classifier.classes, min(arguments.top_k, len(classifier.classes)), bool(gate))
     counts: Counter[str] = Counter()
     pictured: list[Prediction] = []

@@ -11,7 +11,7 @@ from ..data_prep.datasets import dataset_named
 from ..data_prep.errors import UserError
 from ..data_prep.location import open_data, without_credentials
 from ..data_prep.notices import log
-from ..data_prep.output import is_prepared
+from ..data_prep.output import check_outside_source, is_prepared
 from ..data_prep.settings import PrepSettings, Settings
 from ..data_prep.urls import Url
 from ..distributed.settings import TrainSettings
@@ -44,9 +44,12 @@ class SlurmSettings(Settings):
     job_name: str | None = None
     """The name that squeue shows."""
 
+    @property
+    def gpus(self) -> int:
+        return int(self.gpus_per_node.rpartition(":")[2])
+
     def flags(self) -> list[str]:
-        gpus = int(self.gpus_per_node.rpartition(":")[2])
-        values = {"cpus_per_task": CORES_PER_GPU * max(gpus, 1)}
+        values = {"cpus_per_task": CORES_PER_GPU * max(self.gpus, 1)}
         values |= self.model_dump(exclude_none=True)
         return [f"{flag(name)}={value}" for name, value in values.items()]
 
@@ -80,6 +83,11 @@ def run(arguments: argparse.Namespace) -> None:
         if not word.startswith("-"):  # sbatch would take it for the script.
             raise UserError(f"`{word}` is not a flag. Write --sbatch=--name=value.")
 
+    for settings in runs:
+        if not is_prepared(Path(settings.data)):
+            check_outside_source(settings.output, settings.data)
+        _check_model(settings, ranks=slurm.nodes * max(slurm.gpus, 1))
+
     script, flags, words = "multi-node" if slurm.nodes > 1 else "one-node", slurm.flags(), []
     if arguments.sweep:
         script, words = "sweep", [str(arguments.sweep), str(runs[0].output)]
@@ -90,10 +98,10 @@ def run(arguments: argparse.Namespace) -> None:
         print(shlex.join(shown))
         return
 
-    from ..distributed.preflight import preflight
+    from ..distributed.starting_weights import fetch_weights
 
     for settings in runs:
-        preflight(settings)  # Fetches the weights, which a compute node may not be able to.
+        fetch_weights(settings)  # A compute node may not be able to.
     job = queue(command)
     log.info("Queued job %s. `squeue -j %s` shows it, and `scancel %s` ends it.", job, job, job)
     print(job)
@@ -106,6 +114,15 @@ def _train_settings(words: list[str]) -> TrainSettings:
     if arguments.nproc:
         raise UserError("A job has a process for each GPU. Pass --gpus-per-node, not --nproc.")
     return train.settings_from(arguments)
+
+
+def _check_model(settings: TrainSettings, ranks: int) -> None:
+    from ..distributed.recipe import is_pretrained
+    from ..distributed.resources import check_batch
+
+    is_pretrained(settings)  # Refuses an unknown model, and weights that it does not have.
+    if settings.batch_size:
+        check_batch(settings.batch_size, ranks)
 
 
 def _check_data(source: str) -> None:

@@ -39,6 +39,8 @@ def settings_from(arguments: argparse.Namespace) -> TrainSettings:
     for rivals in RIVALS:  # A flag for one replaces the file's other.
         if any(name in arguments for name in rivals):
             from_file = {name: value for name, value in from_file.items() if name not in rivals}
+    if "image_size" in arguments:
+        from_file.pop("train_sizes", None)
     settings = read_settings(TrainSettings, arguments, from_file)
     if "WANDB_SWEEP_ID" in os.environ:
         return settings.model_copy(update={"output": settings.output / os.environ["WANDB_RUN_ID"]})
@@ -52,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
         from .ranks import count_ranks, start_ranks
 
         if (ranks := count_ranks(arguments.nproc)) > 1:
-            start_ranks(ranks, arguments.words)
+            start_ranks(ranks, arguments.typed)
             return
 
     from ..distributed.job import train

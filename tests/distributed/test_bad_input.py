@@ -35,6 +35,12 @@ def test_a_mistake_is_named_and_does_not_block_the_right_command(data, tmp_path,
     train(data, tmp_path / "run", "--epochs", 0)
 
 
+def test_a_run_is_not_put_among_the_photos_where_it_would_become_a_class(tmp_path):
+    photos = write_photos(tmp_path, train=12, val=3)
+    assert "lies in the source" in refusal(*words(photos, photos / "train/run"))
+    assert not (photos / "train/run").exists()
+
+
 def test_one_class(tmp_path):
     (tmp_path / "photos/red").mkdir(parents=True)
     for seed in range(5):

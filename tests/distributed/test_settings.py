@@ -8,7 +8,6 @@ import yaml
 from safetensors.torch import load_file
 from support import shardtune, write_photos
 from training import (
-    BATCHNORM_NET,
     assert_identical,
     checkpoints,
     curve,
@@ -17,6 +16,8 @@ from training import (
     train,
     words,
 )
+
+from shardtune.distributed.job import Job
 
 
 def saved(run):
@@ -92,10 +93,22 @@ def test_early_stopping(data, tmp_path):
     assert (summary(run)["status"], summary(run)["steps"]) == ("finished", 3 * 7)
 
 
-def test_patience_waits_for_the_last_size(data, tmp_path):
-    settings = (*BATCHNORM_NET, "--batchnorm", "frozen", "--train-sizes", 24, 32, "--lr", 1e-30)
-    run = train(data, tmp_path / "run", *settings, "--epochs", 8, "--patience", 1)
-    assert summary(run)["steps"] == 5 * 7
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ((), {"train_sizes": [96, 96, 96, 96, 96, 96, 96, 128], "head_lr": 0.002}),
+        (("--patience", 2), {"train_sizes": [128]}),
+        (("--train-sizes", 32, 64), {"image_size": 64}),
+        (("--relative-lr", 0.002), {"head_lr": 0.0002}),
+        (("--device-batch", 2), {"relative_lr": 0.004, "batchnorm": "frozen"}),
+        (("--freeze", "backbone", "--dropout", 0.5), {"epochs": 13, "flip": False}),
+    ],
+)
+def test_choices_follow_the_settings(data, weights, tmp_path, monkeypatch, settings, expected):
+    monkeypatch.setattr(Job, "carry_out", lambda job: "finished")
+    network = ("--model", "test_resnet", "--weights", weights)
+    shardtune("train", "--data", data, "--output", tmp_path, *network, *settings)
+    assert {name: config(tmp_path)[name] for name in expected} == expected
 
 
 def test_the_newest_checkpoints_and_every_nth_epoch_are_kept(data, tmp_path):

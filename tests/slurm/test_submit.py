@@ -6,7 +6,7 @@ from support import shardtune
 
 from shardtune.launch.flags import read_yaml
 
-RUN = ["--data", ".", "--output", "my $run", "--model", "lenet5"]
+RUN = ["--data", "photos", "--output", "my $run", "--model", "lenet5"]
 LAUNCH = Path(__file__).parents[2] / "launch"
 
 
@@ -14,6 +14,7 @@ LAUNCH = Path(__file__).parents[2] / "launch"
 def no_slurm(tmp_path, monkeypatch):
     """These tests must never reach the queue of a real cluster."""
     monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
     monkeypatch.setenv("PATH", str(tmp_path))
 
 
@@ -46,7 +47,10 @@ def test_a_sweep_has_a_task_for_each_trial_and_checks_them_all():
     [
         (["--", *RUN, "--epoch", 3], "unrecognized arguments: --epoch"),
         (["--", *RUN, "--data", "nowhere"], "There is no folder nowhere"),
-        (["--", *RUN, "--model", "resnet19"], "resnet19"),
+        (["--dry-run", "--", *RUN, "--model", "resnet19"], "resnet19"),
+        (["--nodes", 9, "--", *RUN, "--batch-size", 8], "too few for 9 ranks"),
+        (["--", *RUN, "--output", "photos/run"], "lies in the source"),
+        (["--nodes", 2], "--data is required"),
         (["--", *RUN, "--nproc", 2], "--gpus-per-node"),
         (["--gpus-per-node", "all", "--", *RUN], "--gpus-per-node cannot be 'all'"),
         (["--sbatch", "exclusive", "--", *RUN], "is not a flag"),

@@ -6,7 +6,7 @@ from ..classifier.network import Blueprint, Network, describe
 from ..classifier.preprocessing import Preprocessing
 from ..classifier.saved import load_model
 from ..data_prep.errors import UserError
-from .recipe import architecture_of, is_pretrained, native_size
+from .recipe import architecture_of, intended_size, is_pretrained
 from .settings import TrainSettings
 
 
@@ -43,12 +43,9 @@ def _inherit(parent: Network, blueprint: Blueprint) -> Network:
     return network
 
 
-def preflight(settings: TrainSettings) -> None:
-    """Check the model without any data, which leaves its weights in the hub's cache."""
-    architecture = architecture_of(settings)
-    size = settings.image_size or native_size(architecture)
-    blueprint = Blueprint(
-        architecture, ["a", "b"], Preprocessing(size, 1, "bicubic", [0], [1], size)
-    )
+def fetch_weights(settings: TrainSettings) -> None:
+    """Builds the network without any data, which leaves its weights in the hub's cache."""
     if not settings.init_from:
-        starting_network(settings, blueprint)
+        size = intended_size(settings)
+        rule = Preprocessing(size, 1, "bicubic", [0], [1], size)
+        starting_network(settings, Blueprint(architecture_of(settings), ["a", "b"], rule))
