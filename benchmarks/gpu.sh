@@ -6,7 +6,13 @@ photos=$(realpath "$1")
 cd "$(dirname "$0")/.."
 
 python -m pytest -q tests/distributed/test_cuda.py
-for model in resnet18.a1_in1k resnet50.a1_in1k; do
-    python benchmarks/throughput.py "$photos" --model "$model" \
-        --batch-size 256 --warmup 10 --steps 40 --rounds 1
+
+measure() {
+    python benchmarks/throughput.py "$photos" --batch-size 256 --warmup 10 --steps 40 --rounds 1 "$@"
+}
+measure --model resnet18.a1_in1k --loops tuned shardtune ready
+measure --model resnet50.a1_in1k --loops tuned shardtune
+for options in --overlap-copies '--overlap-copies --augment-on-device' '--overlap-copies --cuda-graphs'; do
+    echo "With $options:"
+    measure --model resnet18.a1_in1k --loops shardtune --ours="$options"
 done

@@ -25,7 +25,7 @@ BATCH = 32
 
 def our_batches(pictures, images):
     # Bilinear, as ImageFolder's crop is.
-    preprocessing = Preprocessing(SIZE, 1.0, "bilinear", [0], [1], 288)
+    preprocessing = Preprocessing(SIZE, 1.0, "bilinear", [0], [1], 256)
     maker = BatchMaker({"train": pictures}, preprocessing, Augmentation(0, 0.5, True, False))
     for ids in np.random.default_rng(0).permutation(images).reshape(-1, BATCH):
         yield maker[Request("train", ids, np.ones(BATCH, np.float32), SIZE, epoch=0)]

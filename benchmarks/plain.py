@@ -15,12 +15,13 @@ def network(run):
     return model.eval(), blueprint["preprocessing"]
 
 
-def answers(run, folder):
+def answers(model, rule, folder, workers=2):
     """Each file, its label and the model's answer, by ImageFolder in fp32."""
     import torch
     from torchvision import datasets, transforms
 
-    model, rule = network(run)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model.to(device)
     interpolation = transforms.InterpolationMode(rule["interpolation"])
     steps = [
         transforms.Resize(round(rule["size"] / rule["crop"]), interpolation),
@@ -29,19 +30,19 @@ def answers(run, folder):
         transforms.Normalize(rule["mean"], rule["std"]),
     ]
     data = datasets.ImageFolder(folder, transforms.Compose(steps))
-    loader = torch.utils.data.DataLoader(data, 32, num_workers=torch.get_num_threads())
+    loader = torch.utils.data.DataLoader(data, 32, num_workers=workers)
     with torch.inference_mode():
-        said = torch.cat([model(images).argmax(1) for images, _ in loader]).tolist()
+        said = torch.cat([model(images.to(device)).argmax(1) for images, _ in loader]).tolist()
     return [(path, label, answer) for (path, label), answer in zip(data.samples, said, strict=True)]
 
 
 def evaluate(run, folder):
-    rows = answers(run, folder)
+    rows = answers(*network(run), folder)
     print(sum(label == answer for _, label, answer in rows) / len(rows))
 
 
 def predict(run, folder):
-    for path, _, answer in answers(run, folder):
+    for path, _, answer in answers(*network(run), folder):
         print(path, answer)
 
 

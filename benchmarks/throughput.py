@@ -6,6 +6,7 @@ and the best round of each counts.
 
 import argparse
 import os
+import shlex
 import subprocess
 import tempfile
 import time
@@ -51,6 +52,7 @@ def measure(name, options, shards):
         ranks = {"shardtune": None, "one rank, one core": 1, "two ranks, two cores": 2}[name]
         every = options.warmup
         work += ["--image-size", 224, "--log-every", every, "--nproc", ranks or 1]
+        work += shlex.split(options.ours)
         command, log = shardtune("train", "--data", shards, *work), folder / "run/metrics.jsonl"
         return seconds_a_step(command, log, "train/loss", 1, options.steps // every, ranks) / every
 
@@ -64,12 +66,13 @@ def main():
     parser.add_argument("--steps", type=int, default=20, help="a multiple of --warmup")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--scaling", action="store_true", help="compare two CPU ranks with one")
+    parser.add_argument("--ours", default="", help="more settings for `train`")
+    parser.add_argument("--loops", nargs="+", default=["plain", "tuned", "shardtune", "ready"])
     options = parser.parse_args()
-    if (options.warmup + options.steps) * options.batch_size > len(
-        list(options.data.glob("train/*/*"))
-    ):
+    images = len(list(options.data.glob("train/*/*")))
+    if (options.warmup + options.steps) * options.batch_size > images:
         parser.error("the steps must fit in one epoch, so that no validation is timed")
-    names = ["plain", "tuned", "shardtune", "ready"]
+    names = options.loops
     if options.scaling:
         names = ["one rank, one core", "two ranks, two cores"]
     rates = defaultdict(list)

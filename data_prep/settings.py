@@ -25,7 +25,7 @@ class PrepSettings(Settings):
     """A regular expression whose first group is the label in each file name."""
     val_fraction: float = Field(default=0.1, gt=0, lt=1)
     """The share of the training images to validate on, when there is no validation split."""
-    stored_size: int = Field(default=288, ge=8)
+    stored_size: int = Field(default=256, ge=8)
     """Photos whose shorter side is longer than this, in pixels, are stored at this size."""
     shard_samples: int = Field(default=4096, ge=1)
     """The most samples in one tar."""

@@ -19,7 +19,7 @@ from .notices import progress
 from .shards import read_range
 from .workers import batched, parallel_map
 
-JPEG_QUALITY = 95
+JPEG_QUALITY = 90
 JPEG_LONGEST_SIDE = 65_500
 SKETCH_SIDE = 8
 MOST_IMAGES_PER_TASK = 128
@@ -123,7 +123,7 @@ def _encode(picture: Image.Image, lossless: bool) -> bytes:
     if lossless or max(picture.size) > JPEG_LONGEST_SIDE:
         picture.save(content, "PNG", compress_level=1)
     else:
-        picture.save(content, "JPEG", quality=JPEG_QUALITY, subsampling="4:4:4")
+        picture.save(content, "JPEG", quality=JPEG_QUALITY)
     return content.getvalue()
 
 
