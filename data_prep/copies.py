@@ -87,9 +87,8 @@ def _propose(sketches: NDArray[np.uint8]) -> Numbers:
 def _orderings(sketches: NDArray[np.uint8]) -> Iterator[Numbers]:
     """Orders in which like sketches tend to be neighbours: by their side of 64 random planes."""
     random = np.random.RandomState(0)  # Its stream is the same in every version of NumPy.
-    balanced = np.resize(
-        np.array([1, -1], np.float32), sketches.shape[1]
-    )  # Brightness cancels out.
+    # As many signs of each kind, so that brightness cancels out.
+    balanced = np.resize(np.array([1, -1], np.float32), sketches.shape[1])
     parts = np.array_split(sketches, 1 + len(sketches) // ROWS_AT_ONCE)
     for _ in range(ORDERINGS):
         planes = np.stack([random.permutation(balanced) for _ in range(64)], axis=1)

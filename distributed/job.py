@@ -1,14 +1,14 @@
 """One launch of a run: puts the parts together, trains, and says how it ended."""
 
-import math
 import os
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from timm.layers import convert_sync_batchnorm
 
-from ..classifier.network import Network, describe
+from ..classifier.network import Network
 from ..classifier.saved import load_model
 from ..data_prep.errors import UserError
 from ..data_prep.location import open_data
@@ -19,7 +19,7 @@ from . import run_folder
 from .checkpoints import Checkpoints, NoCheckpoints
 from .learner import Learner, freeze_stages
 from .meter import Stopwatch
-from .recipe import architecture_of, intended_size
+from .model_choice import with_room_to_crop
 from .resources import fit_to_hardware
 from .settings import TrainSettings
 from .start import Start, find_start
@@ -35,7 +35,7 @@ def train(settings: TrainSettings) -> str:
     """Returns the run's status: `finished` or `stopped`."""
     if not is_prepared(Path(settings.data)):
         check_outside_source(settings.output, settings.data)
-        settings = _with_room_to_crop(settings)
+        settings = with_room_to_crop(settings)
     data = open_data(settings.data, settings)  # Before the group forms: prep may take long.
     if not {"train", "val"} <= set(data.manifest.splits):
         raise UserError(f"{data.store.location} lacks a train or val split. Run `shardtune prep`.")
@@ -48,15 +48,6 @@ def train(settings: TrainSettings) -> str:
                 tell_batch_script("finished")
             return "finished"
         return Job(start, data, team, stack).carry_out()
-
-
-def _with_room_to_crop(settings: TrainSettings) -> TrainSettings:
-    """Photos that are prepared for this run are stored large enough for its model."""
-    if "stored_size" in settings.model_fields_set:
-        return settings
-    size = max([intended_size(settings), *(settings.train_sizes or ())])
-    needed = math.ceil(size / describe(architecture_of(settings)).crop_pct)
-    return settings.model_copy(update={"stored_size": max(settings.stored_size, needed)})
 
 
 class Job:
@@ -122,14 +113,9 @@ class Job:
         weights, temperature, lacks_scores = self.team.from_first(read_best)
         best = Network(network.blueprint).to(self.team.device)
         best.load_state_dict(weights)
-        val = (
-            trainer.score(best, "val", (temperature,))
-            if lacks_scores
-            else trainer.tracker.best_scores
-        )
-        if "test" in self.data.manifest.splits and (
-            test := trainer.score(best, "test", (temperature,))
-        ):
+        score = partial(trainer.score, best, temperatures=(temperature,))
+        val = score("val") if lacks_scores else trainer.tracker.best_scores
+        if "test" in self.data.manifest.splits and (test := score("test")):
             trainer.log_scores("test", test)
             self.results["test"] = test.summary()
         if val:

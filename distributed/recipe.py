@@ -5,27 +5,13 @@ from typing import Any
 
 from torch import nn
 
-from ..classifier.network import Blueprint, Network, describe
-from ..classifier.preprocessing import Preprocessing
-from ..classifier.saved import model_folder, read_blueprint
+from ..classifier.network import Network, describe
 from ..data_prep.errors import UserError
 from ..data_prep.manifest import Manifest
-from ..data_prep.notices import log
+from .model_choice import STRIDE, TINY_IMAGE, is_pretrained, parent_of
 from .settings import AugmentationSettings, Run, TrainSettings
 
-DEFAULT_MODEL = "convnext_tiny.fb_in22k_ft_in1k"
-TINY_IMAGE = 64
-STRIDE = 32  # Some models take only its multiples.
-FINE_TUNED_SIZE = 6 / 7  # Of the pretrained size, which layers that are trained soon forget.
-RISING_SIZES = (
-    3 / 6,
-    4 / 6,
-    4 / 6,
-    4 / 6,
-    4 / 6,
-    5 / 6,
-    5 / 6,
-)  # The last eighth has the full size.
+RISING_SIXTHS = (3, 4, 4, 4, 4, 5, 5)  # Of the image size, which the last eighth of a run has.
 SMALLEST_RISING_SIZE = 96
 FROZEN_SHARE = 0.6
 LEAST_BATCHNORM_BATCH = 4
@@ -38,83 +24,12 @@ ONLY_FOR_EPOCHS = {
 }
 
 
-def parent_of(settings: TrainSettings) -> Blueprint | None:
-    """The model that `--init-from` names."""
-    if settings.init_from is None:
-        return None
-    parent = read_blueprint(model_folder(settings.init_from))
-    if settings.model not in (None, parent.architecture):
-        raise UserError(
-            f"{settings.init_from} is a {parent.architecture}, not a {settings.model}. "
-            "Leave out --model."
-        )
-    return parent
-
-
-def architecture_of(settings: TrainSettings) -> str:
-    parent = parent_of(settings)
-    return parent.architecture if parent else settings.model or DEFAULT_MODEL
-
-
-def is_pretrained(settings: TrainSettings) -> bool:
-    if settings.weights or settings.init_from:
-        return True
-    architecture = architecture_of(settings)
-    published = bool(describe(architecture).has_weights)
-    if settings.pretrained and not published:
-        raise UserError(f"{architecture} has no published weights. Give a file with --weights.")
-    pretrained = published and settings.pretrained is not False
-    if settings.freeze == "backbone" and not pretrained:
-        raise UserError("--freeze backbone needs pretrained weights. Use --freeze none.")
-    return pretrained
-
-
-def intended_size(settings: TrainSettings, data_size: float = math.inf) -> int:
-    """The model's image size, for pictures whose shorter side is at most `data_size`."""
-    if settings.image_size:
-        return settings.image_size
-    if settings.train_sizes:
-        return settings.train_sizes[-1]
-    if parent := parent_of(settings):
-        return parent.preprocessing.size
-    known, pretrained = describe(architecture_of(settings)), is_pretrained(settings)
-    size = known.input_size[-1] if known.input_size[-1] <= 384 else 224
-    if known.fixed_input_size:
-        return size
-    if pretrained and settings.freeze == "auto":
-        size = STRIDE * round(FINE_TUNED_SIZE * size / STRIDE)
-    # Pretrained filters expect some detail, so small pictures are enlarged part of the way.
-    least = 128 if pretrained else (known.min_input_size or (STRIDE,))[-1]
-    return min(size, max(least, STRIDE * math.ceil(min(size, data_size) / STRIDE)))
-
-
 def freezes_statistics(settings: TrainSettings) -> bool:
     """Whether BatchNorm keeps the statistics that it was pretrained with."""
     if settings.batchnorm != "auto":
         return settings.batchnorm == "frozen"
     images = min(settings.batch_size or BASE_BATCH, settings.device_batch or BASE_BATCH)
     return images < LEAST_BATCHNORM_BATCH and is_pretrained(settings)
-
-
-def choose_blueprint(settings: TrainSettings, manifest: Manifest) -> Blueprint:
-    architecture = architecture_of(settings)
-    known = describe(architecture)
-    data_size = manifest.splits["train"].longest_short_side
-    preprocessing = Preprocessing(
-        size=intended_size(settings, data_size),
-        crop=1.0 if data_size <= TINY_IMAGE else min(known.crop_pct, 1.0),
-        interpolation="bilinear" if known.interpolation == "bilinear" else "bicubic",
-        mean=list(known.mean),
-        std=list(known.std),
-        stored_size=manifest.source["stored_size"],
-    )
-    if preprocessing.size > data_size >= preprocessing.stored_size:
-        log.warning(
-            "The photos are stored at %d px, less than the model's %d. "
-            "For their full detail, prepare them with a larger --stored-size.",
-            *(data_size, preprocessing.size),
-        )
-    return Blueprint(architecture, manifest.classes, preprocessing, settings.flip_average)
 
 
 def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network) -> Run:
@@ -174,7 +89,7 @@ def _batch_size(samples: int) -> int:
 
 def _rising_sizes(size: int) -> tuple[int, ...]:
     least = min(size, SMALLEST_RISING_SIZE)
-    return (*(max(least, STRIDE * round(share * size / STRIDE)) for share in RISING_SIZES), size)
+    return (*(max(least, STRIDE * round(n / 6 * size / STRIDE)) for n in RISING_SIXTHS), size)
 
 
 def _learning_rates(

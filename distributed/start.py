@@ -9,7 +9,8 @@ from ..data_prep.notices import log
 from ..data_prep.shards import PreparedData
 from . import run_folder
 from .checkpoints import read_newest
-from .recipe import choose_blueprint, choose_recipe
+from .model_choice import choose_blueprint
+from .recipe import choose_recipe
 from .run_folder import Identity
 from .settings import Run, TrainSettings
 from .starting_weights import starting_network

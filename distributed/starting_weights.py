@@ -6,7 +6,7 @@ from ..classifier.network import Blueprint, Network, describe
 from ..classifier.preprocessing import Preprocessing
 from ..classifier.saved import load_model
 from ..data_prep.errors import UserError
-from .recipe import architecture_of, intended_size, is_pretrained
+from .model_choice import architecture_of, intended_size, is_pretrained
 from .settings import TrainSettings
 
 

@@ -117,7 +117,7 @@ def _train_settings(words: list[str]) -> TrainSettings:
 
 
 def _check_model(settings: TrainSettings, ranks: int) -> None:
-    from ..distributed.recipe import is_pretrained
+    from ..distributed.model_choice import is_pretrained
     from ..distributed.resources import check_batch
 
     is_pretrained(settings)  # Refuses an unknown model, and weights that it does not have.

@@ -15,7 +15,7 @@ class History:
     name: str
     settings: dict[str, Any]
     summary: dict[str, Any]
-    """Empty while the run is under way."""
+    """Empty if the run never began."""
     rows: list[dict[str, float]]
 
     @classmethod
