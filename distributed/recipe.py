@@ -11,7 +11,7 @@ from ..data_prep.manifest import Manifest
 from .model_choice import STRIDE, TINY_IMAGE, is_pretrained, parent_of
 from .settings import AugmentationSettings, Run, TrainSettings
 
-RISING_SIXTHS = (3, 4, 4, 4, 4, 5, 5)  # Of the image size, which the last eighth of a run has.
+RISING_SIXTHS = (4, 4, 4, 4, 4, 4, 5)  # Of the image size, which the last eighth of a run has.
 SMALLEST_RISING_SIZE = 96
 FROZEN_SHARE = 0.6
 LEAST_BATCHNORM_BATCH = 4
@@ -78,7 +78,7 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
 
 
 def _epochs(samples: int, pretrained: bool) -> int:
-    return min(15, max(3, round(34 / samples**0.25))) if pretrained else 30
+    return min(15, max(3, round(46 / samples**0.25))) if pretrained else 30
 
 
 def _batch_size(samples: int) -> int:

@@ -101,7 +101,7 @@ def test_early_stopping(data, tmp_path):
         (("--train-sizes", 32, 64), {"image_size": 64}),
         (("--relative-lr", 0.002), {"head_lr": 0.0002}),
         (("--device-batch", 2), {"relative_lr": 0.004, "batchnorm": "frozen"}),
-        (("--freeze", "backbone", "--dropout", 0.5), {"epochs": 13, "flip": False}),
+        (("--freeze", "backbone", "--dropout", 0.5), {"epochs": 15, "flip": False}),
     ],
 )
 def test_choices_follow_the_settings(data, weights, tmp_path, monkeypatch, settings, expected):
