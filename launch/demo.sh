@@ -10,7 +10,7 @@ show() {
 settings=()
 if [[ -z ${DATA:-} ]]; then
     DATA=demo/shapes
-    settings=(--model lenet5 --epochs 30)
+    settings=(--model lenet5 --epochs 12)
     python -m shardtune.launch.shapes "$DATA"
 fi
 

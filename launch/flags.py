@@ -44,20 +44,38 @@ def add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
                 group.add_argument(f"--{name}", default=argparse.SUPPRESS, **hidden)
 
 
+def _kinds(field: FieldInfo) -> tuple[Any, ...]:
+    return field.annotation, *get_args(field.annotation)
+
+
+def _choices(field: FieldInfo) -> list[str]:
+    return [
+        word for kind in _kinds(field) if get_origin(kind) is Literal for word in get_args(kind)
+    ]
+
+
+def _takes_several(field: FieldInfo) -> bool:
+    return tuple in map(get_origin, _kinds(field))
+
+
 def _flag_options(field: FieldInfo) -> dict[str, Any]:
-    kinds = (field.annotation, *get_args(field.annotation))
-    choices = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
     default = "" if field.is_required() or field.default in (None, ()) else f" [{field.default}]"
     options: dict[str, Any] = {"help": f"{field.description}{default}".replace("%", "%%")}
-    if bool in kinds:
+    if bool in _kinds(field):
         return options | {"nargs": "?", "const": "true", "metavar": "true|false"}
-    if tuple in map(get_origin, kinds):
+    if _takes_several(field):
         return options | {"nargs": "+", "metavar": "X"}
-    return options | {"metavar": "|".join(choices) or "X"}
+    return options | {"metavar": "|".join(_choices(field)) or "X"}
 
 
 class _TextLoader(yaml.BaseLoader):
     """Leaves scalars as text for each setting's own type to read, so `007` and `no` survive."""
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self.buffer: str = self.buffer.replace(
+            ":\N{NO-BREAK SPACE}", ": "
+        )  # As pasted from a page.
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = {}
@@ -71,8 +89,7 @@ class _TextLoader(yaml.BaseLoader):
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            values = yaml.load(file, _TextLoader) or {}
+        values = yaml.load(path.read_bytes(), _TextLoader) or {}
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(values, dict):
@@ -87,12 +104,22 @@ def read_settings(
     flags = {name: value for name, value in vars(arguments).items() if name in kind.model_fields}
     values = {**beneath, **flags}
     for name, field in kind.model_fields.items():
-        if field.default is None and values.get(name) in NULL_WORDS:
-            values[name] = None
+        if name in values:
+            values[name] = _as_meant(field, values[name])
     try:
         return kind.model_validate(values)
     except ValidationError as error:
         raise UserError(_explain(kind, error.errors()[0])) from error
+
+
+def _as_meant(field: FieldInfo, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.lower() in _choices(field):
+        return value.lower()
+    if value in NULL_WORDS and not field.is_required():
+        return field.default
+    return [word.strip() for word in value.split(",")] if _takes_several(field) else value
 
 
 def _explain(kind: type[Settings], problem: Mapping[str, Any]) -> str:

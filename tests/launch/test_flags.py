@@ -35,6 +35,12 @@ def test_a_file_reads_as_people_type_it(read, encoding):
     assert (settings.wandb_name, settings.patience) == ("007", None)
 
 
+def test_choices_lists_and_blanks_read_as_meant(read):
+    settings = read("optimizer:\xa0SGD\nfreeze: None\nschedule:\ntrain_sizes: 96, 128")
+    assert (settings.optimizer, settings.freeze, settings.schedule) == ("sgd", "none", "linear")
+    assert settings.train_sizes == (96, 128)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
