@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Everything that needs a GPU, with random weights and no network: benchmarks/gpu.sh PHOTOS
-# PHOTOS has train/ and val/ class folders, with at least 12,800 training images (links will do).
+# Everything that needs a GPU, with random weights, generated photos and no network.
 set -euo pipefail
-photos=$(realpath "$1")
 cd "$(dirname "$0")/.."
+photos=$(mktemp -d)
+trap 'rm -rf "$photos"' EXIT
 
 python -m pytest -q tests/distributed/test_cuda.py
+python benchmarks/photos.py "$photos/train" 13000
+python benchmarks/photos.py "$photos/val" 100 --first 13000
 
 measure() {
     python benchmarks/throughput.py "$photos" --batch-size 256 --warmup 10 --steps 40 --rounds 1 "$@"

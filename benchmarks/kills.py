@@ -18,7 +18,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from prep import write_photo  # type: ignore[import-not-found]
+from photos import write_photo
 
 import shardtune.distributed.job  # noqa: F401
 from shardtune.launch.cli import main as command

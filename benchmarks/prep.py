@@ -2,7 +2,7 @@
 
 python benchmarks/prep.py speed --images 400 --size 4000 3000   # against prep_plain.py
 python benchmarks/prep.py speed --folder cifar10-jpeg
-python benchmarks/prep.py scale --images 60000 600000 --classes 10000
+python benchmarks/prep.py scale --images 60000 600000
 """
 
 import argparse
@@ -11,16 +11,13 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from functools import partial
-from multiprocessing import Pool
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-import numpy as np
 import psutil
 from commands import script, shardtune
-from PIL import Image, ImageChops
+from photos import write_photos
 
 PREP, PLAIN = shardtune("prep"), script("prep_plain")
 TRAIN = shardtune("train", "--model=lenet5", "--epochs=1", "--batch-size=256", "--cache-share=0")
@@ -30,17 +27,6 @@ class Cost(NamedTuple):
     seconds: float
     cpu_seconds: float
     peak_megabytes: float
-
-
-def write_photo(folder: Path, classes: int, size: tuple[int, int], number: int) -> None:
-    """Blotches under grain, which at 12 megapixels make a file of a few megabytes."""
-    random = np.random.default_rng(number)
-    image = Image.fromarray(random.integers(0, 232, (6, 8, 3), np.uint8)).resize(size)
-    tile = random.integers(0, 24, (min(size[1], 256), size[0], 1), np.uint8).repeat(3, axis=2)
-    grain = Image.fromarray(np.resize(tile, (size[1], size[0], 3)))
-    path = folder / f"class{number % classes}" / f"{number}.jpg"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    ImageChops.add(image, grain).save(path, quality=90)
 
 
 def measure(*words: str | Path) -> Cost:
@@ -82,10 +68,8 @@ def main() -> None:
     print("| Program | Images | Seconds | img/s | CPU seconds | Peak MB |\n" + "|---" * 6 + "|")
     with TemporaryDirectory() as scratch:
         source, written = arguments.folder or Path(scratch, "source"), 0
-        write = partial(write_photo, source, arguments.classes, tuple(arguments.size))
         for count in [0] if arguments.folder else sorted(arguments.images):
-            with Pool() as pool:
-                pool.map(write, range(written, count))
+            write_photos(source, arguments.classes, tuple(arguments.size), range(written, count))
             written = count
             # Reading each file gives both programs a warm page cache.
             images = sum(bool(path.read_bytes()) for path in source.rglob("*.jpg"))

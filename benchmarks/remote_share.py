@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from threading import Lock, Thread
 from typing import Any
 
-from prep import write_photo  # type: ignore[import-not-found]
+from photos import write_photo
 
 from shardtune.launch.cli import main as command
 

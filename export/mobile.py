@@ -1,5 +1,8 @@
 """An ExecuTorch program for Android and iOS, with its description beside it."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -11,6 +14,21 @@ from ..classifier.ownership import MARK, check_replaceable, writing
 from ..classifier.preprocessing import to_pixels
 from ..data_prep.atomic import write_json
 from .deployed import Deployed, probes, quietly
+
+STDERR = 2
+
+
+@contextmanager
+def _without_native_log() -> Iterator[None]:
+    """The runtime reports, as failures, that a desktop lacks the files of a phone."""
+    stderr = os.dup(STDERR)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), STDERR)
+    try:
+        yield
+    finally:
+        os.dup2(stderr, STDERR)
+        os.close(stderr)
 
 
 def write_program(deployed: Deployed, path: Path) -> None:
@@ -26,8 +44,9 @@ def write_program(deployed: Deployed, path: Path) -> None:
             constant_methods={"origin": MARK},
         )
         content = lowered.to_executorch().buffer
-    program = Runtime.get().load_program(content)
-    outputs = program.load_method("forward").execute([squares])
+    with _without_native_log():
+        program = Runtime.get().load_program(content)
+        outputs = program.load_method("forward").execute([squares])
     deployed.check(squares, [output.numpy() for output in outputs], "ExecuTorch")
     layout = {"shape": list(squares.shape), "type": "float32", "values": "RGB, 0 to 255"}
     with writing(path) as partial:
