@@ -47,7 +47,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run(shardtune("prep", data, scratch), check=True)
         samples = PreparedData(LocalStore(Path(scratch))).split("train")
-        steps = min(len(samples) // BATCH, 30)
+        steps = min(len(samples) // BATCH, 15)
         plain = DataLoader(image_folder(data / "train"), BATCH, shuffle=True)
         streamed, cached = Pictures(samples), CachedPictures(samples, Team(600))
         rates = {

@@ -25,7 +25,16 @@ def can_keep_features(
     if run.varies_pictures or run.flip_average or set(run.train_sizes) != {run.image_size}:
         return False
     table_bytes = sum(map(len, splits)) * network.head.in_features * torch.float32.itemsize
-    return all(team.gather(COPIES_WHILE_GATHERING * team.local_size * table_bytes <= room_bytes))
+    fits = COPIES_WHILE_GATHERING * team.local_size * table_bytes <= room_bytes
+    return all(team.gather(fits and _head_sees_only_features(network, team.device)))
+
+
+@torch.no_grad()
+def _head_sees_only_features(network: Network, device: torch.device) -> bool:
+    """VOLO, for one, adds the answer of a second head."""
+    size = network.blueprint.preprocessing.size
+    picture = torch.zeros(1, size, size, 3, device=device)
+    return torch.allclose(network.eval()(picture), network(network.features(picture)), atol=1e-4)
 
 
 class FeatureFeed(Feed):

@@ -15,6 +15,7 @@ from ..data_prep.location import open_data
 from ..data_prep.notices import log
 from ..data_prep.output import check_outside_source, is_prepared
 from ..data_prep.shards import PreparedData
+from ..data_prep.urls import Url
 from . import run_folder
 from .checkpoints import Checkpoints, NoCheckpoints
 from .learner import Learner, freeze_stages
@@ -33,7 +34,7 @@ from .wandb_feed import WandbFeed
 
 def train(settings: TrainSettings) -> str:
     """Returns the run's status: `finished` or `stopped`."""
-    if not is_prepared(Path(settings.data)):
+    if not (Url.parse(settings.data) or is_prepared(Path(settings.data))):
         check_outside_source(settings.output, settings.data)
         settings = with_room_to_crop(settings)
     data = open_data(settings.data, settings)  # Before the group forms: prep may take long.

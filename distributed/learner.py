@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from timm.layers import DropPath
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -26,6 +27,11 @@ def freeze_stages(network: Network, count: int) -> None:
     for stage in network.stages()[:-1][:count]:
         for parameter in stage:
             parameter.requires_grad_(False)
+    for block in network.modules():
+        if {each.requires_grad for each in block.parameters()} == {False}:
+            for layer in block.children():
+                if isinstance(layer, DropPath):  # A frozen block always gives the same output.
+                    layer.drop_prob = 0.0
 
 
 def weigh_classes(run: Run, class_counts: list[int]) -> Tensor:

@@ -9,7 +9,7 @@ from ..classifier.network import Network, describe
 from ..data_prep.errors import UserError
 from ..data_prep.manifest import Manifest
 from .model_choice import STRIDE, TINY_IMAGE, is_pretrained, parent_of
-from .settings import AugmentationSettings, Run, TrainSettings
+from .settings import AugmentationSettings, OptimisationSettings, Run, TrainSettings
 
 RISING_SIXTHS = (4, 4, 4, 4, 4, 4, 5)  # Of the image size, which the last eighth of a run has.
 SMALLEST_RISING_SIZE = 96
@@ -20,8 +20,9 @@ MOST_HEAD_SAMPLES = 65_536  # Bounds the memory that their features take.
 HEAD_LR = 2e-3  # A new head's weights are no guide to its rate.
 ONLY_FOR_EPOCHS = {
     *AugmentationSettings.model_fields,
-    *("optimizer", "lr", "relative_lr", "head_lr", "dropout", "patience", "ema_decay"),
-}
+    *OptimisationSettings.model_fields,
+    "dropout",
+} - {"batch_size", "head_samples", "label_smoothing", "class_weights", "seed"}
 
 
 def freezes_statistics(settings: TrainSettings) -> bool:
@@ -56,7 +57,7 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
     fixed_size = settings.image_size or describe(network.blueprint.architecture).fixed_input_size
     # While the size rises, scores understate the model, and so would try the patience.
     rising = needs_head and settings.freeze == "auto" and not (fixed_size or settings.patience)
-    wants_epochs = settings.model_dump(include=ONLY_FOR_EPOCHS, exclude_defaults=True)
+    wants_epochs = settings.model_dump(include=ONLY_FOR_EPOCHS, exclude_unset=True)
     head_is_enough = head_only and head_samples >= train.samples and not wants_epochs
     batch_size = settings.batch_size or _batch_size(train.samples)
     choices: dict[str, Any] = {
@@ -65,7 +66,7 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
         "image_size": size,
         "frozen_stages": frozen_stages,
         "head_samples": head_samples,
-        "epochs": 0 if head_is_enough else _epochs(train.samples, pretrained),
+        "epochs": 0 if head_is_enough else _epochs(train.samples, network, pretrained),
         "batch_size": batch_size,
         "train_sizes": _rising_sizes(size) if rising else (size,),
         "crop_scale": 1.0 if size <= TINY_IMAGE or head_only else 0.5,
@@ -77,8 +78,12 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
     return Run.model_validate(choices | settings.model_dump(exclude_none=True))
 
 
-def _epochs(samples: int, pretrained: bool) -> int:
-    return min(15, max(3, round(46 / samples**0.25))) if pretrained else 30
+def _epochs(samples: int, network: Network, pretrained: bool) -> int:
+    if not pretrained:
+        return 30
+    # The larger steps that BatchNorm allows take longer to settle.
+    length = 46 if network.batchnorms() else 30
+    return min(15, max(3, round(length / samples**0.25)))
 
 
 def _batch_size(samples: int) -> int:
@@ -101,7 +106,7 @@ def _learning_rates(
     if not pretrained and not is_relative:
         return {"lr": 2e-3}
     # BatchNorm undoes a change of scale in the layer before it, so such models take larger steps.
-    rate = 0.02 if network.batchnorms() and not freezes_statistics(settings) else 0.004
+    rate = 0.02 if network.batchnorms() and not freezes_statistics(settings) else 0.002
     rate = round(rate * math.sqrt(min(2, batch_size / BASE_BATCH)), 4)
     head_lr = HEAD_LR * (settings.relative_lr or rate) / rate
     return {"relative_lr": rate, "head_lr": float(f"{head_lr:.3g}")}

@@ -117,10 +117,14 @@ def _train_settings(words: list[str]) -> TrainSettings:
 
 
 def _check_model(settings: TrainSettings, ranks: int) -> None:
-    from ..distributed.model_choice import is_pretrained
+    from ..classifier.network import describe
+    from ..distributed.model_choice import architecture_of, is_pretrained
     from ..distributed.resources import check_batch
 
-    is_pretrained(settings)  # Refuses an unknown model, and weights that it does not have.
+    describe(architecture_of(settings))  # Each of these raises the error that the job would.
+    is_pretrained(settings)
+    if settings.weights and not settings.weights.is_file():
+        raise UserError(f"There is no file {settings.weights}. Check --weights.")
     if settings.batch_size:
         check_batch(settings.batch_size, ranks)
 

@@ -16,8 +16,8 @@ parameters:
     value: runs/sweep
   relative_lr:
     distribution: log_uniform_values
-    min: 0.001
-    max: 0.03
+    min: 0.0005
+    max: 0.01
   weight_decay:
     distribution: log_uniform_values
     min: 0.001

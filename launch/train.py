@@ -39,8 +39,9 @@ def settings_from(arguments: argparse.Namespace) -> TrainSettings:
     for rivals in RIVALS:  # A flag for one replaces the file's other.
         if any(name in arguments for name in rivals):
             from_file = {name: value for name, value in from_file.items() if name not in rivals}
-    if "image_size" in arguments:
-        from_file.pop("train_sizes", None)
+    for given, derived in (("image_size", "train_sizes"), ("freeze", "frozen_stages")):
+        if given in arguments:
+            from_file.pop(derived, None)
     settings = read_settings(TrainSettings, arguments, from_file)
     if "WANDB_SWEEP_ID" in os.environ:
         return settings.model_copy(update={"output": settings.output / os.environ["WANDB_RUN_ID"]})

@@ -35,5 +35,5 @@ def read_trials(path: Path) -> list[list[str]]:
     lines = [line.split() for line in path.read_text(errors="surrogateescape").split("\n")]
     trials = [words for words in lines if words and not words[0].startswith("#")]
     if not trials:
-        raise UserError(f"{path} holds no trials. Give each a line, such as `--relative-lr 0.008`.")
+        raise UserError(f"{path} holds no trials. Give each a line, such as `--relative-lr 0.004`.")
     return trials

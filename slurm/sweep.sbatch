@@ -1,5 +1,5 @@
 #!/bin/bash
-# A job array with one run for each line of TRIALS, such as `--relative-lr 0.008 --epochs 20`.
+# A job array with one run for each line of TRIALS, such as `--relative-lr 0.004 --epochs 20`.
 # Task N takes the Nth line that is not blank or a comment, and writes to RUNS/trial-N.
 #
 #   sbatch --array=1-N [--partition P ...] slurm/sweep.sbatch TRIALS RUNS --data DIR

@@ -30,7 +30,7 @@ def test_kept_features_give_the_plain_run_from_one_pass(data, frozen, tmp_path):
     ) as spy:
         kept = train(data, tmp_path / "kept", *frozen, "--head-samples", 0)
     pictures_seen = sum(len(call.args[1]) for call in spy.call_args_list)
-    assert pictures_seen == 3 + 50 + 22 + 9  # Three measure the memory.
+    assert pictures_seen == 5 + 50 + 22 + 9  # Five are probes.
     torch.testing.assert_close(last_weights(kept), last_weights(plain), rtol=0, atol=1e-5)
     assert dict(curve(kept, "val/loss")) == pytest.approx(dict(curve(plain, "val/loss")), abs=1e-4)
 

@@ -100,7 +100,7 @@ def test_early_stopping(data, tmp_path):
         (("--patience", 2), {"train_sizes": [128]}),
         (("--train-sizes", 32, 64), {"image_size": 64}),
         (("--relative-lr", 0.002), {"head_lr": 0.0002}),
-        (("--device-batch", 2), {"relative_lr": 0.004, "batchnorm": "frozen"}),
+        (("--device-batch", 2), {"relative_lr": 0.002, "batchnorm": "frozen"}),
         (("--freeze", "backbone", "--dropout", 0.5), {"epochs": 15, "flip": False}),
     ],
 )

@@ -50,6 +50,7 @@ def test_a_sweep_has_a_task_for_each_trial_and_checks_them_all():
         (["--dry-run", "--", *RUN, "--model", "resnet19"], "resnet19"),
         (["--nodes", 9, "--", *RUN, "--batch-size", 8], "too few for 9 ranks"),
         (["--", *RUN, "--output", "photos/run"], "lies in the source"),
+        (["--", *RUN, "--init-from", "nowhere"], "nowhere holds no model"),
         (["--nodes", 2], "--data is required"),
         (["--", *RUN, "--nproc", 2], "--gpus-per-node"),
         (["--gpus-per-node", "all", "--", *RUN], "--gpus-per-node cannot be 'all'"),
