@@ -55,7 +55,7 @@ def _choices(field: FieldInfo) -> list[str]:
 
 
 def _takes_several(field: FieldInfo) -> bool:
-    return tuple in map(get_origin, _kinds(field))
+    return any(get_origin(kind) is tuple for kind in _kinds(field))
 
 
 def _flag_options(field: FieldInfo) -> dict[str, Any]:
