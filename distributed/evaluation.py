@@ -1,6 +1,6 @@
 """Scoring a split on all ranks, with each image counted once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from ..classifier.scores import Outcomes, Scores
 from ..data_prep.notices import progress
 from .feed import Feed
 from .loader import Batch
+from .plan import share_of
 from .shortcut import Shortcut
 from .stopping import Stopped
 
@@ -44,8 +45,7 @@ class Evaluator:
             labels = batch.labels if label_map is None else label_map[batch.labels]
             return Outcomes.of(answer(batch.inputs), labels, temperatures)
 
-        samples = self.feed.length(split)
-        columns = self._collect(network, outcomes, len(Outcomes._fields), split, samples)
+        columns = self._collect(network, outcomes, split, self.feed.length(split))
         return Outcomes(*columns).scores(temperatures) if self.team.is_first else None
 
     def features(self, network: Network, split: str, samples: int) -> tuple[Tensor, Tensor]:
@@ -54,14 +54,13 @@ class Evaluator:
         def pair(batch: Batch) -> tuple[Tensor, Tensor]:
             return network.features(batch.inputs), batch.labels
 
-        features, labels = self._collect(network, pair, 2, split, samples)
+        features, labels = self._collect(network, pair, split, samples) or (Tensor(), Tensor())
         return features, labels
 
     def _collect(
         self,
         network: Network,
         compute: Callable[[Batch], Sequence[Tensor]],
-        columns: int,
         split: str,
         samples: int,
     ) -> list[Tensor]:
@@ -69,13 +68,12 @@ class Evaluator:
         network.eval()
         size = network.blueprint.preprocessing.size
         self.team.copy_from_first(network.buffers())
+        rows = len(share_of(samples, self.team.rank, self.team.size))
         with torch.no_grad(), self._hardware.autocast():
-            # Copied, since a worker's own tensor holds a file descriptor.
-            batches = self._batches(split, samples, size)
-            rows = [compute(each._replace(labels=each.labels.clone())) for each in batches]
+            columns = _tabulate(map(compute, self._batches(split, samples, size)), rows)
         if any(self.team.gather(self.should_stop())):
             raise Stopped
-        return [self.team.join_on_first([row[at].cpu() for row in rows]) for at in range(columns)]
+        return self.team.join_on_first([column.cpu() for column in columns])
 
     def _batches(self, split: str, samples: int, size: int) -> Iterator[Batch]:
         with progress(f"Reading {split}", samples) as bar:
@@ -85,3 +83,15 @@ class Evaluator:
                 yield batch
                 self.team.watchdog.note_progress()
                 bar.update(min(len(batch.labels) * self.team.size, samples - bar.n))
+
+
+def _tabulate(batches: Iterable[Sequence[Tensor]], rows: int) -> list[Tensor]:
+    """Columns that are allocated once: small tensors left among activations fragment the heap."""
+    columns: list[Tensor] = []
+    done = 0
+    for parts in batches:
+        columns = columns or [part.new_empty(rows, *part.shape[1:]) for part in parts]
+        for column, part in zip(columns, parts, strict=True):
+            column[done : done + len(part)] = part
+        done += len(parts[0])
+    return columns

@@ -16,6 +16,7 @@ from ..classifier.hardware import Hardware
 from ..classifier.network import Network, is_frozen
 from .checkpoints import Stateful
 from .cpu_batchnorm import SharedStatistics
+from .cpu_depthwise import FastDepthwise, trains_wide_kernels
 from .loader import Batch
 from .optimisation import Optimisation
 from .plan import steps_for
@@ -64,8 +65,11 @@ class Learner:
         if run.compile or run.cuda_graphs:
             mode = "reduce-overhead" if run.cuda_graphs else "default"
             self._forward = torch.compile(self._replica, mode=mode, dynamic=False)
-        syncs_on_cpu = run.batchnorm == "sync" and team.device.type == "cpu"
-        self._statistics_mode = SharedStatistics() if syncs_on_cpu else nullcontext()
+        on_cpu = team.device.type == "cpu"
+        syncs = on_cpu and run.batchnorm == "sync"
+        self._statistics_mode = SharedStatistics() if syncs else nullcontext()
+        has_slow_kernels = on_cpu and hardware.precision == "bf16" and trains_wide_kernels(network)
+        self._kernel_mode = FastDepthwise() if has_slow_kernels else nullcontext()
         self._mixers = [
             kind(alpha=alpha, num_classes=len(class_counts))
             for kind, alpha in ((v2.MixUp, run.mixup), (v2.CutMix, run.cutmix))
@@ -131,7 +135,7 @@ class Learner:
             mix = self._mixers[int(torch.randint(len(self._mixers), ()))]
             planes, targets = mix(inputs.permute(0, 3, 1, 2).float(), targets)
             inputs = planes.permute(0, 2, 3, 1)
-        with self._hardware.autocast(), self._statistics_mode:
+        with self._hardware.autocast(), self._statistics_mode, self._kernel_mode:
             logits = self._forward(inputs)
         self._team.watchdog.reach_milestone()
         smoothing = self._run.label_smoothing

@@ -78,13 +78,14 @@ class Team:
     def barrier(self) -> None:
         self.gather(None)
 
-    def join_on_first(self, parts: list[Tensor]) -> Tensor:
-        """All ranks' parts, end to end in the order of the ranks. The others get nothing."""
-        everyone = [parts] * self.size if self.is_first else None
-        if self.size > 1:
-            self.watchdog.reach_milestone()
-            dist.gather_object(parts, everyone, group=self._host_group)
-        return torch.cat([part for each in everyone for part in each]) if everyone else Tensor()
+    def join_on_first(self, columns: list[Tensor]) -> list[Tensor]:
+        """Rank 0 gets each column with all ranks' rows, in order. A rank may have no columns."""
+        if self.size == 1:
+            return columns
+        everyone = [columns] * self.size if self.is_first else None
+        self.watchdog.reach_milestone()
+        dist.gather_object(columns, everyone, group=self._host_group)
+        return [torch.cat(parts) for parts in zip(*filter(None, everyone or ()), strict=True)]
 
     def from_first(self, compute: Callable[[], T]) -> T:
         """Compute on rank 0 alone, and send the result round."""

@@ -12,7 +12,9 @@ from training import assert_identical, curve, last_weights, stop_at, summary, tr
 
 from shardtune.classifier.network import Blueprint, Network
 from shardtune.classifier.preprocessing import Preprocessing, to_pixels
+from shardtune.distributed import cpu_depthwise
 from shardtune.distributed.augmentation import Augmentation
+from shardtune.distributed.cpu_depthwise import FastDepthwise, _kernel_gradient
 from shardtune.distributed.learner import freeze_stages
 from shardtune.distributed.shortcut import Shortcut
 
@@ -59,6 +61,41 @@ def test_validation_after_the_frozen_stages_gives_the_same_logits(architecture, 
         answer = shortcut.begin_pass()
         answer(batches[0])
         assert torch.equal(answer(batches[2]), network.answer(batches[1])) == is_shortened
+
+
+@pytest.mark.parametrize(
+    ("kernel", "options", "is_replaced"),
+    [
+        (7, {"padding": 3}, True),
+        ((3, 5), {"padding": (0, 1), "bias": False}, True),
+        (5, {"padding": 2, "stride": 2}, False),
+        (5, {"padding": "same"}, False),
+        (3, {"padding": 1}, False),
+    ],
+)
+def test_wide_depthwise_kernels_get_torchs_gradients(kernel, options, is_replaced):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(6, 6, kernel, groups=6, **options)
+    maps = torch.randn(3, 6, 5, 9, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16), FastDepthwise():
+        fast = layer(maps)
+    assert ("Depthwise" in fast.grad_fn.name()) == is_replaced
+    upstream = torch.randn(fast.shape)
+    ours, plain = (
+        torch.autograd.grad(output, [maps, *layer.parameters()], upstream)
+        for output in (fast, layer(maps))
+    )
+    for one, other in zip(ours, plain, strict=True):
+        assert (one - other).norm() < 0.01 * other.norm()
+
+
+def test_a_run_with_wide_depthwise_kernels_resumes_exactly(data, tmp_path):
+    wide = ("--model", "test_convnext", "--pretrained", "false", "--image-size", 32)
+    wide += ("--precision", "bf16")
+    with mock.patch.object(cpu_depthwise, "_kernel_gradient", wraps=_kernel_gradient) as spy:
+        whole = train(data, tmp_path / "whole", *wide)
+    assert spy.called
+    assert_identical(train(data, stop_at(9, data, tmp_path / "run", *wide), *wide), whole)
 
 
 @pytest.mark.parametrize("side", [32, 40])
