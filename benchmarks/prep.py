@@ -6,6 +6,7 @@ python benchmarks/prep.py scale --images 60000 600000
 """
 
 import argparse
+import os
 import resource
 import subprocess
 import sys
@@ -48,6 +49,19 @@ def measure(*words: str | Path) -> Cost:
     return cost
 
 
+def settle_cache(source: Path, warm: bool) -> int:
+    """Counts the photos. Sizes are compared cold, since only the small set may stay cached."""
+    os.sync()
+    paths = list(source.rglob("*.jpg"))
+    for path in paths:
+        with path.open("rb") as file:
+            if warm:
+                file.read()
+            else:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return len(paths)
+
+
 def report(name: str, images: int, cost: Cost) -> None:
     print(
         f"| {name} | {images:,} | {cost.seconds:.1f} | {images / cost.seconds:,.1f} "
@@ -71,8 +85,7 @@ def main() -> None:
         for count in [0] if arguments.folder else sorted(arguments.images):
             write_photos(source, arguments.classes, tuple(arguments.size), range(written, count))
             written = count
-            # Reading each file gives both programs a warm page cache.
-            images = sum(bool(path.read_bytes()) for path in source.rglob("*.jpg"))
+            images = settle_cache(source, warm=arguments.what == "speed")
             if "plain" in programs:  # So that the share of starting up can be told apart.
                 started = time.perf_counter()
                 subprocess.run([sys.executable, "-c", "import webdataset"], check=True)

@@ -11,13 +11,14 @@ from ..data_prep.manifest import Manifest
 from .model_choice import STRIDE, TINY_IMAGE, is_pretrained, parent_of
 from .settings import AugmentationSettings, OptimisationSettings, Run, TrainSettings
 
-RISING_SIXTHS = (4, 4, 4, 4, 4, 4, 5)  # Of the image size, which the last eighth of a run has.
+RISING_SIXTHS = (4, 4, 4, 4, 4, 4, 5)  # Of the image size, which the last eighth of an epoch has.
 SMALLEST_RISING_SIZE = 96
 FROZEN_SHARE = 0.6
 LEAST_BATCHNORM_BATCH = 4
 BASE_BATCH = 32
 MOST_HEAD_SAMPLES = 65_536  # Bounds the memory that their features take.
 HEAD_LR = 2e-3  # A new head's weights are no guide to its rate.
+EMA_DECAY = 0.95
 ONLY_FOR_EPOCHS = {
     *AugmentationSettings.model_fields,
     *OptimisationSettings.model_fields,
@@ -55,10 +56,11 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
 
     size = network.blueprint.preprocessing.size
     fixed_size = settings.image_size or describe(network.blueprint.architecture).fixed_input_size
-    # While the size rises, scores understate the model, and so would try the patience.
-    rising = needs_head and settings.freeze == "auto" and not (fixed_size or settings.patience)
+    rising = needs_head and settings.freeze == "auto" and not fixed_size
     wants_epochs = settings.model_dump(include=ONLY_FOR_EPOCHS, exclude_unset=True)
     head_is_enough = head_only and head_samples >= train.samples and not wants_epochs
+    # An average is good before the rate has fallen, but BatchNorm's statistics would not fit it.
+    averages = needs_head and not (head_only or network.batchnorms())
     batch_size = settings.batch_size or _batch_size(train.samples)
     choices: dict[str, Any] = {
         "model": network.blueprint.architecture,
@@ -71,6 +73,7 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
         "train_sizes": _rising_sizes(size) if rising else (size,),
         "crop_scale": 1.0 if size <= TINY_IMAGE or head_only else 0.5,
         "flip": not head_only,
+        "ema_decay": EMA_DECAY if averages else 0.0,
         "weight_decay": 0.05 if settings.optimizer == "adamw" else 1e-4,
     }
     if settings.lr is None:

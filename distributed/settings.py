@@ -74,8 +74,8 @@ class OptimisationSettings(Settings):
     """The share of each target that is spread over all classes."""
     class_weights: Literal["none", "balanced"] = "none"
     """With `balanced`, each class counts equally in the loss, however rare."""
-    ema_decay: float | None = Field(default=None, gt=0, lt=1)
-    """Validate and save a moving average of the weights, such as 0.999."""
+    ema_decay: float | None = Field(default=None, ge=0, lt=1)
+    """Validate and save a moving average of the weights, or with 0 the weights. [by the model]"""
     patience: PositiveInt | None = None
     """Finish early after this many epochs without a better validation score."""
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -84,7 +84,7 @@ class OptimisationSettings(Settings):
 
 class AugmentationSettings(Settings):
     train_sizes: tuple[PositiveInt, ...] | None = Field(default=None, min_length=1)
-    """Image sizes to train at, each for an equal share of the steps. [rising]"""
+    """Image sizes to train at, each for an equal share of every epoch. [rising]"""
     crop_scale: float | None = Field(default=None, gt=0, le=1)
     """The least share of a picture's area that a random crop keeps; 1 turns cropping off."""
     flip: bool | None = None
@@ -185,6 +185,7 @@ class Run(TrainSettings):
     batch_size: int
     head_samples: int
     weight_decay: float
+    ema_decay: float
     train_sizes: tuple[int, ...]
     crop_scale: float
     flip: bool
@@ -194,6 +195,6 @@ class Run(TrainSettings):
         mixes = bool(self.mixup or self.cutmix)
         return self.crop_scale < 1 or self.flip or self.trivial_augment or mixes
 
-    def train_size(self, step: int, total_steps: int) -> int:
-        """The last step always has the last size."""
-        return self.train_sizes[((step + 1) * len(self.train_sizes) - 1) // total_steps]
+    def train_size(self, step: int, epoch_steps: int) -> int:
+        """An epoch ends at the last size, so that its model suits the size it is scored at."""
+        return self.train_sizes[((step + 1) * len(self.train_sizes) - 1) // epoch_steps]

@@ -1,13 +1,16 @@
 """What each setting does to a run."""
 
 import json
+from unittest import mock
 
 import pytest
+import timm
 import torch
 import yaml
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from support import shardtune, write_photos
 from training import (
+    BATCHNORM_NET,
     assert_identical,
     checkpoints,
     curve,
@@ -18,6 +21,7 @@ from training import (
 )
 
 from shardtune.distributed.job import Job
+from shardtune.distributed.learner import Learner
 
 
 def saved(run):
@@ -97,7 +101,7 @@ def test_early_stopping(data, tmp_path):
     ("settings", "expected"),
     [
         ((), {"train_sizes": [96, 96, 96, 96, 96, 96, 96, 128], "head_lr": 0.002}),
-        (("--patience", 2), {"train_sizes": [128]}),
+        (("--freeze", "none"), {"train_sizes": [128]}),
         (("--train-sizes", 32, 64), {"image_size": 64}),
         (("--relative-lr", 0.002), {"head_lr": 0.0002}),
         (("--device-batch", 2), {"relative_lr": 0.002, "batchnorm": "frozen"}),
@@ -109,6 +113,24 @@ def test_choices_follow_the_settings(data, weights, tmp_path, monkeypatch, setti
     network = ("--model", "test_resnet", "--weights", weights)
     shardtune("train", "--data", data, "--output", tmp_path, *network, *settings)
     assert {name: config(tmp_path)[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "decay"), [((), 0.95), (("--ema-decay", 0), 0), (("--freeze", "backbone"), 0)]
+)
+def test_a_model_without_batchnorm_is_averaged(data, tmp_path, settings, decay):
+    weights, run = tmp_path / "weights.safetensors", tmp_path / "run"
+    save_file(timm.create_model("test_convnext").state_dict(), weights)
+    train(data, run, "--model", "test_convnext", "--weights", weights, "--epochs", 1, *settings)
+    assert config(run)["ema_decay"] == decay
+    assert ("average" in torch.load(checkpoints(run)[-1])) == bool(decay)
+
+
+def test_sizes_rise_within_every_epoch(data, tmp_path):
+    with mock.patch.object(Learner, "step", autospec=True, side_effect=Learner.step) as spy:
+        train(data, tmp_path / "run", *BATCHNORM_NET, "--train-sizes", 16, 24, 32)
+    sizes = [call.args[1].inputs.shape[1] for call in spy.call_args_list]
+    assert sizes == 2 * [16, 16, 24, 24, 32, 32, 32]
 
 
 def test_the_newest_checkpoints_and_every_nth_epoch_are_kept(data, tmp_path):
