@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -85,3 +87,11 @@ def test_compare_takes_a_run_under_way_but_not_any_folder(tmp_path):
     (run / "summary.json").unlink()
     assert "unfinished" in shardtune("compare", run, "--picture", tmp_path / "c.png").stdout
     assert "is not a run" in shardtune("compare", run, tmp_path).stderr
+
+
+def test_compare_does_not_import_torch(tmp_path):
+    program = "import sys; from shardtune.launch.cli import main; main(); print(*sys.modules)"
+    words = ["compare", write_run(tmp_path / "run"), "--picture", tmp_path / "curves.png"]
+    modules = subprocess.check_output([sys.executable, "-c", program, *words], text=True).split()
+    assert "matplotlib" in modules
+    assert "torch" not in modules
