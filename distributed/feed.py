@@ -62,5 +62,5 @@ class Feed:
         for step in range(first_step, plan.steps):
             ids, counted = plan.batch(step, slots)
             weights = (counted / plan.true_count(step)).astype(np.float32)
-            size = run.train_size(step, plan.steps)
+            size = run.train_size(epoch, step, plan.steps)
             yield Request("train", ids, weights, size, epoch)

@@ -11,7 +11,7 @@ from ..data_prep.manifest import Manifest
 from .model_choice import STRIDE, TINY_IMAGE, is_pretrained, parent_of
 from .settings import AugmentationSettings, OptimisationSettings, Run, TrainSettings
 
-RISING_SIXTHS = (4, 4, 4, 4, 4, 4, 5)  # Of the image size, which the last eighth of an epoch has.
+RISING_SIXTHS = (4, 4, 4, 4, 4, 4, 5)  # Of the image size, which the last eighth of the steps has.
 SMALLEST_RISING_SIZE = 96
 FROZEN_SHARE = 0.6
 LEAST_BATCHNORM_BATCH = 4
@@ -59,8 +59,8 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
     rising = needs_head and settings.freeze == "auto" and not fixed_size
     wants_epochs = settings.model_dump(include=ONLY_FOR_EPOCHS, exclude_unset=True)
     head_is_enough = head_only and head_samples >= train.samples and not wants_epochs
-    # An average is good before the rate has fallen, but BatchNorm's statistics would not fit it.
-    averages = needs_head and not (head_only or network.batchnorms())
+    # Mixed sizes and averaged weights make early epochs good, but unsettle BatchNorm's statistics.
+    good_early = needs_head and not (head_only or network.batchnorms())
     batch_size = settings.batch_size or _batch_size(train.samples)
     choices: dict[str, Any] = {
         "model": network.blueprint.architecture,
@@ -71,9 +71,11 @@ def choose_recipe(settings: TrainSettings, manifest: Manifest, network: Network)
         "epochs": 0 if head_is_enough else _epochs(train.samples, network, pretrained),
         "batch_size": batch_size,
         "train_sizes": _rising_sizes(size) if rising else (size,),
+        # Scores after only small pictures understate the model, and so would try the patience.
+        "sizes_each_epoch": good_early or bool(settings.patience),
         "crop_scale": 1.0 if size <= TINY_IMAGE or head_only else 0.5,
         "flip": not head_only,
-        "ema_decay": EMA_DECAY if averages else 0.0,
+        "ema_decay": EMA_DECAY if good_early else 0.0,
         "weight_decay": 0.05 if settings.optimizer == "adamw" else 1e-4,
     }
     if settings.lr is None:

@@ -84,7 +84,9 @@ class OptimisationSettings(Settings):
 
 class AugmentationSettings(Settings):
     train_sizes: tuple[PositiveInt, ...] | None = Field(default=None, min_length=1)
-    """Image sizes to train at, each for an equal share of every epoch. [rising]"""
+    """Image sizes to train at, each for an equal share of the steps. [rising]"""
+    sizes_each_epoch: bool | None = None
+    """Whether to go through --train-sizes in each epoch, or once in the run. [by the model]"""
     crop_scale: float | None = Field(default=None, gt=0, le=1)
     """The least share of a picture's area that a random crop keeps; 1 turns cropping off."""
     flip: bool | None = None
@@ -187,6 +189,7 @@ class Run(TrainSettings):
     weight_decay: float
     ema_decay: float
     train_sizes: tuple[int, ...]
+    sizes_each_epoch: bool
     crop_scale: float
     flip: bool
 
@@ -195,6 +198,8 @@ class Run(TrainSettings):
         mixes = bool(self.mixup or self.cutmix)
         return self.crop_scale < 1 or self.flip or self.trivial_augment or mixes
 
-    def train_size(self, step: int, epoch_steps: int) -> int:
-        """An epoch ends at the last size, so that its model suits the size it is scored at."""
-        return self.train_sizes[((step + 1) * len(self.train_sizes) - 1) // epoch_steps]
+    def train_size(self, epoch: int, step: int, epoch_steps: int) -> int:
+        """A round of the sizes always ends at the last."""
+        epochs = 1 if self.sizes_each_epoch else self.epochs
+        taken, total = epoch % epochs * epoch_steps + step + 1, epochs * epoch_steps
+        return self.train_sizes[(taken * len(self.train_sizes) - 1) // total]

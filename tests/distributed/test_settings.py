@@ -101,6 +101,7 @@ def test_early_stopping(data, tmp_path):
     ("settings", "expected"),
     [
         ((), {"train_sizes": [96, 96, 96, 96, 96, 96, 96, 128], "head_lr": 0.002}),
+        (("--patience", 2), {"sizes_each_epoch": True}),
         (("--freeze", "none"), {"train_sizes": [128]}),
         (("--train-sizes", 32, 64), {"image_size": 64}),
         (("--relative-lr", 0.002), {"head_lr": 0.0002}),
@@ -126,11 +127,15 @@ def test_a_model_without_batchnorm_is_averaged(data, tmp_path, settings, decay):
     assert ("average" in torch.load(checkpoints(run)[-1])) == bool(decay)
 
 
-def test_sizes_rise_within_every_epoch(data, tmp_path):
+@pytest.mark.parametrize(
+    ("each_epoch", "expected"),
+    [(True, 2 * [16, 16, 24, 24, 32, 32, 32]), (False, 4 * [16] + 5 * [24] + 5 * [32])],
+)
+def test_sizes_rise_in_each_epoch_or_once(data, tmp_path, each_epoch, expected):
+    sizes = ("--train-sizes", 16, 24, 32, "--sizes-each-epoch", each_epoch)
     with mock.patch.object(Learner, "step", autospec=True, side_effect=Learner.step) as spy:
-        train(data, tmp_path / "run", *BATCHNORM_NET, "--train-sizes", 16, 24, 32)
-    sizes = [call.args[1].inputs.shape[1] for call in spy.call_args_list]
-    assert sizes == 2 * [16, 16, 24, 24, 32, 32, 32]
+        train(data, tmp_path / "run", *BATCHNORM_NET, *sizes)
+    assert [call.args[1].inputs.shape[1] for call in spy.call_args_list] == expected
 
 
 def test_the_newest_checkpoints_and_every_nth_epoch_are_kept(data, tmp_path):
