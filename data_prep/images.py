@@ -83,7 +83,7 @@ def _scale_transparent_colour(image: ImageFile) -> None:
     colour, layout = image.info["transparency"], image.tile[0].args
     if layout == "RGB;16B":
         image.info["transparency"] = tuple(channel >> 8 for channel in colour)
-    elif layout in ("L;2", "L;4"):
+    elif layout in ("L;2", "L;4") and colour < 16:  # Pillow 13.1 has scaled it already.
         image.info["transparency"] = colour * (85 if layout == "L;2" else 17)
 
 

@@ -47,9 +47,10 @@ class _Depthwise(torch.autograd.Function):
         (maps, kernels), padding = context.saved_tensors, context.padding
         for_maps, _, for_bias, _ = context.needs_input_grad
         options = {"padding": padding, "groups": len(kernels)}
+        for_kernels = torch.empty_like(kernels, dtype=torch.float32)  # DDP wants their strides.
         return (
             torch.conv_transpose2d(gradient, kernels, **options) if for_maps else None,
-            _kernel_gradient(maps, gradient, padding),
+            for_kernels.copy_(_kernel_gradient(maps, gradient, padding)),
             gradient.sum((0, 2, 3)) if for_bias else None,
             None,
         )

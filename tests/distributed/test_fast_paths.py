@@ -75,7 +75,7 @@ def test_validation_after_the_frozen_stages_gives_the_same_logits(architecture, 
 )
 def test_wide_depthwise_kernels_get_torchs_gradients(kernel, options, is_replaced):
     torch.manual_seed(0)
-    layer = torch.nn.Conv2d(6, 6, kernel, groups=6, **options)
+    layer = torch.nn.Conv2d(6, 6, kernel, groups=6, **options).to(memory_format=torch.channels_last)
     maps = torch.randn(3, 6, 5, 9, requires_grad=True)
     with torch.autocast("cpu", torch.bfloat16), FastDepthwise():
         fast = layer(maps)
@@ -87,6 +87,7 @@ def test_wide_depthwise_kernels_get_torchs_gradients(kernel, options, is_replace
     )
     for one, other in zip(ours, plain, strict=True):
         assert (one - other).norm() < 0.01 * other.norm()
+    assert not is_replaced or ours[1].stride() == layer.weight.stride()
 
 
 def test_a_run_with_wide_depthwise_kernels_resumes_exactly(data, tmp_path):
