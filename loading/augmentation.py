@@ -86,11 +86,13 @@ class Augmentation:
         """Roughly square, for a model that sees a central square; else shaped like the image."""
         scale, aspect, place = np.split(draw(self.seed, epoch, ids)[:, :4], [1, 2], axis=1)
         share = self.crop_scale + (1 - self.crop_scale) * scale
+        # Not `**`: its last bit differs on processors with AVX-512, which can move a crop's edge.
         if are_square:
-            area, ratio = shapes.prod(1, keepdims=True) * share, WIDEST_ASPECT ** (2 * aspect - 1)
+            area = shapes.prod(1, keepdims=True) * share
+            ratio = np.float_power(WIDEST_ASPECT, 2 * aspect - 1)
             sides = np.sqrt(np.hstack([area / ratio, area * ratio]))
             sides *= (shapes / sides).min(1, keepdims=True).clip(max=1)
         else:
-            sides = shapes * share ** np.hstack([aspect, 1 - aspect]) + 0.5
+            sides = shapes * np.float_power(share, np.hstack([aspect, 1 - aspect])) + 0.5
         whole_sides = sides.astype(np.int64).clip(min=1)
         return np.hstack([(place * (shapes - whole_sides + 1)).astype(np.int64), whole_sides])
