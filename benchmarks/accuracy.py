@@ -11,14 +11,22 @@ import json
 import shlex
 from pathlib import Path
 from statistics import mean
+from tempfile import TemporaryDirectory
 
+import numpy as np
 from commands import timed_rows
+
+from shardtune.data_prep.location import open_data
+from shardtune.data_prep.settings import PrepSettings
 
 EXPERTS_CHOICES = {
     "gtsrb": "--flips none",
     "eurosat": "--flips both",
     "magtile": "--flips both --whole",
+    "steering": "--flips none --whole",
 }
+TABLES = {"scenes": "tags.csv", "steering": "labels.csv"}
+HEADLINES = ("accuracy", "mean_average_precision", "r2")
 PEERS = {
     "expert": "expert",
     "quick": "expert --size 128",
@@ -28,17 +36,34 @@ PEERS = {
 CONTENDERS = ["expert", "quick", "--model resnet18.a1_in1k", ""]
 
 
+def write_table(data, labels, path):
+    """For the peers: the split that shardtune makes of a table of tags or numbers."""
+    shards, rows = open_data(str(data), PrepSettings(labels=labels)), []
+    for split in ("train", "val"):
+        samples = shards.split(split)
+        ids = np.arange(len(samples))
+        targets = samples.targets(ids).reshape(len(ids), -1).tolist()
+        paths = (samples.source_path(*place) for place in samples.locate(ids))
+        rows += [(path, split, own) for path, own in zip(paths, targets, strict=True)]
+    path.write_text(json.dumps(rows))
+
+
 def measure(contender, data, seed, experts_choices):
-    if contender in PEERS:
-        loop, *words = shlex.split(f"{PEERS[contender]} {experts_choices}")
-    else:
-        loop, words = "shardtune", shlex.split(contender)
-    rows, seconds = timed_rows(loop, [*words, "--data", data, "--seed", seed])
-    split = "val" if (data / "val").exists() or loop != "shardtune" else "test"
+    labels = data / TABLES[data.name] if data.name in TABLES else None
+    with TemporaryDirectory() as scratch:
+        if contender in PEERS:
+            loop, *words = shlex.split(f"{PEERS[contender]} {experts_choices}")
+            if labels:
+                write_table(data, labels, table := Path(scratch, "table.json"))
+                words += ["--table", table]
+        else:
+            loop, words = "shardtune", shlex.split(contender) + ["--labels", labels] * bool(labels)
+        rows, seconds = timed_rows(loop, [*words, "--data", data, "--seed", seed])
+    split = "test" if loop == "shardtune" and any("test/loss" in row for row in rows) else "val"
     scores = [
-        (row[f"{split}/accuracy"], row[f"{split}/balanced_accuracy"], row["at"])
+        (row[key], row.get(f"{split}/balanced_accuracy", row[key]), row["at"])
         for row in rows
-        if f"{split}/accuracy" in row
+        for key in row.keys() & {f"{split}/{name}" for name in HEADLINES}
     ]
     return {"scores": scores, "seconds": seconds}
 

@@ -4,13 +4,14 @@ import argparse
 import json
 import os
 import time
+from functools import partial
 from pathlib import Path
 
 import timm
 import torch
 from timm.data import create_dataset, create_loader, resolve_model_data_config
 from timm.optim import create_optimizer_v2
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
@@ -26,9 +27,54 @@ CENTRED = (transforms.Resize(256), transforms.CenterCrop(SIZE))
 FLIPS = {"none": (0, 0), "mirror": (0.5, 0), "both": (0.5, 0.5)}
 
 
+class Classes:
+    """Images in class folders."""
+
+    def __init__(self, data, smoothing):
+        self.data, self.loss = data, partial(cross_entropy, label_smoothing=smoothing)
+        self.outputs = len(list((data / "train").iterdir()))
+
+    def dataset(self, split):
+        return create_dataset("", str(self.data / split))
+
+    def scores(self, logits, labels):
+        right = (logits.argmax(1) == labels).double()
+        recalls = labels.bincount(right) / labels.bincount()
+        return {"accuracy": float(right.mean()), "balanced_accuracy": float(recalls.nanmean())}
+
+
+class Table:
+    """Tags or numbers, from rows of path, split and targets. timm's loader carries row numbers."""
+
+    def __init__(self, data, rows):
+        self.data, self.rows = data, rows
+        self.targets = torch.tensor([targets for _, _, targets in rows]).float()
+        self.outputs = self.targets.shape[1]
+        if self.outputs == 1:
+            train = self.targets[[split == "train" for _, split, _ in rows]]
+            self.targets = (self.targets - train.mean()) / train.std()
+
+    def dataset(self, split):
+        dataset = create_dataset("", str(self.data))
+        numbered = enumerate(self.rows)
+        dataset.reader.samples = [(self.data / row[0], n) for n, row in numbered if row[1] == split]
+        return dataset
+
+    def loss(self, logits, rows):
+        loss = mse_loss if self.outputs == 1 else binary_cross_entropy_with_logits
+        return loss(logits.float(), self.targets[rows.cpu()].to(logits.device))
+
+    def scores(self, logits, rows):
+        from sklearn.metrics import average_precision_score, r2_score
+
+        if self.outputs == 1:
+            return {"r2": r2_score(self.targets[rows], logits)}
+        return {"mean_average_precision": average_precision_score(self.targets[rows], logits)}
+
+
 def new_model(options):
-    classes = len(list((options.data / "train").iterdir()))
-    return timm.create_model(options.model, options.pretrained, num_classes=classes).to(DEVICE)
+    outputs = options.task.outputs
+    return timm.create_model(options.model, options.pretrained, num_classes=outputs).to(DEVICE)
 
 
 def image_folder(folder, steps=AUGMENTED):
@@ -37,7 +83,7 @@ def image_folder(folder, steps=AUGMENTED):
     return datasets.ImageFolder(folder, transform)
 
 
-def train_epoch(model, batches, optimizer, hardware, scaler, smoothing, schedule):
+def train_epoch(model, batches, optimizer, hardware, scaler, task, schedule):
     """Returns images a second."""
     is_plain = all(each.is_contiguous() for each in model.train().parameters())
     layout = torch.contiguous_format if is_plain else torch.channels_last
@@ -45,7 +91,7 @@ def train_epoch(model, batches, optimizer, hardware, scaler, smoothing, schedule
     for images, labels in batches:
         with hardware.autocast():
             logits = model(images.to(DEVICE, memory_format=layout))
-            loss = cross_entropy(logits, labels.to(DEVICE), label_smoothing=smoothing)
+            loss = task.loss(logits, labels.to(DEVICE))
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
@@ -58,27 +104,22 @@ def train_epoch(model, batches, optimizer, hardware, scaler, smoothing, schedule
 
 
 @torch.no_grad()
-def score(model, val, hardware):
+def score(model, val, hardware, task):
     model.eval()
     with hardware.autocast():
-        pairs = [(model(images.to(DEVICE)).argmax(1).cpu(), labels.cpu()) for images, labels in val]
-    answers, labels = map(torch.cat, zip(*pairs, strict=True))
-    right = (answers == labels).double()
-    recalls = labels.bincount(right) / labels.bincount()
-    return {"accuracy": float(right.mean()), "balanced_accuracy": float(recalls.nanmean())}
+        pairs = [(model(images.to(DEVICE)).float().cpu(), labels.cpu()) for images, labels in val]
+    return task.scores(*map(torch.cat, zip(*pairs, strict=True)))
 
 
-def fit(
-    model, train, val, optimizer, options, precision="fp32", smoothing=0, schedule=None, every=1
-):
+def fit(model, train, val, optimizer, options, precision="fp32", schedule=None, every=1):
     """Validates after `every` epochs, and keeps the best weights."""
     hardware, best = Hardware.of(DEVICE, precision), 0
     scaler = torch.GradScaler(DEVICE.type, enabled=hardware.precision == "fp16")
     for epoch in range(1, options.epochs + 1):
-        rate = train_epoch(model, train, optimizer, hardware, scaler, smoothing, schedule)
-        scores = score(model, val, hardware) if val and epoch % every == 0 else {}
-        if scores.get("accuracy", 0) > best:
-            best = scores["accuracy"]
+        rate = train_epoch(model, train, optimizer, hardware, scaler, options.task, schedule)
+        scores = score(model, val, hardware, options.task) if val and epoch % every == 0 else {}
+        if (headline := next(iter(scores.values()), 0)) > best:
+            best = headline
             torch.save(model.state_dict(), options.output / "best.pt")
         row = {f"val/{name}": value for name, value in scores.items()}
         print(json.dumps(row | {"train/images_per_second": rate}), flush=True)
@@ -122,7 +163,7 @@ def expert(options):
     config |= {"crop_pct": 1.0, "crop_mode": "squash"} if options.whole else {}
 
     def loader(split, **augmentation):
-        data = create_dataset("", str(options.data / split))
+        data = options.task.dataset(split)
         shared = {"batch_size": options.batch_size, "num_workers": WORKERS, "device": DEVICE}
         pinned = DEVICE.type == "cuda"
         return create_loader(data, **config, **shared, **augmentation, pin_memory=pinned)
@@ -135,7 +176,7 @@ def expert(options):
         train.dataset.transform.transforms.insert(0, squash)
     optimizer = create_optimizer_v2(model, "adamw", lr=1e-3, weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.epochs * len(train))
-    fit(model, train, loader("val"), optimizer, options, "auto", 0.1, schedule)
+    fit(model, train, loader("val"), optimizer, options, "auto", schedule)
 
 
 def ready(options):
@@ -165,6 +206,11 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int, default=SIZE)
     parser.add_argument("--flips", choices=FLIPS, default="mirror")
     parser.add_argument("--whole", action="store_true", help="resize without a centre crop")
+    parser.add_argument("--table", type=Path, help="JSON rows of path, split and targets")
     arguments = parser.parse_args()
+    if arguments.table:
+        arguments.task = Table(arguments.data, json.loads(arguments.table.read_text()))
+    else:
+        arguments.task = Classes(arguments.data, smoothing=0.1 * (arguments.loop == "expert"))
     torch.manual_seed(arguments.seed)
     loops[arguments.loop](arguments)
