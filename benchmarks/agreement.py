@@ -25,7 +25,7 @@ from shardtune.classifier.saved import load_model
 from shardtune.classifier.spec import ModelSpec
 from shardtune.data_prep.images import read_image
 from shardtune.data_prep.location import open_data
-from shardtune.data_prep.settings import PrepSettings
+from shardtune.data_prep.settings import PrepSettings, Purpose
 from shardtune.launch.cli import main as shardtune
 from shardtune.training.scoring.evaluation import evaluating
 
@@ -49,7 +49,7 @@ def by_eval(run: Path, folder: Path) -> dict[Path, str]:
     model = load_model(run)
     spec = model.network.spec
     settings = PrepSettings(stored_size=spec.preprocessing.stored_size)
-    data = open_data(str(folder), settings, for_scoring=True, decoding=spec.decoding)
+    data = open_data(str(folder), settings, Purpose.SCORING, decoding=spec.decoding)
     [split] = data.manifest.splits
     samples = data.split(split)
     with evaluating(model, data, {split: np.arange(len(samples))}) as evaluator:

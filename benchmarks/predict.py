@@ -14,6 +14,7 @@ from statistics import median
 
 import plain
 
+from shardtune.classifier.ensemble import Ensemble
 from shardtune.classifier.hardware import Hardware, best_device
 from shardtune.classifier.prediction import Classifier
 from shardtune.classifier.saved import load_model
@@ -35,7 +36,9 @@ def theirs(run, folder, repeats, workers):
 
 def ours(run, folder, repeats):
     model = load_model(run)
-    classifier = Classifier(model, Hardware.tuned(best_device(), usable_cores(), model.precision()))
+    classifier = Classifier(
+        Ensemble([model]), Hardware.tuned(best_device(), usable_cores(), model.precision())
+    )
     return median_rate(lambda: classifier.predict(folder, top_k=1), repeats)
 
 

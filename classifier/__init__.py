@@ -1,5 +1,6 @@
 """Model, preprocessing, metrics, the saved-model folder and prediction."""
 
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,23 +11,22 @@ if TYPE_CHECKING:
 
 
 def load(
-    run: str | PathLike[str],
+    run: str | PathLike[str] | Iterable[str | PathLike[str]],
     device: str | None = None,
     precision: str = "auto",
     model: "str | Build | None" = None,
 ) -> "Classifier":
     """The model in a run's folder or a `model/` folder, on a GPU if there is one.
 
-    `model` is the function that built a model of your own. The calling program's threads and
-    allocator stay as they are.
+    Several runs, or a cross-validated one, are an ensemble. `model` is the function that built a
+    model of your own. The calling program's threads and allocator stay as they are.
     """
     import torch
 
-    from .gate import read_gate
+    from .ensemble import Ensemble
     from .hardware import Hardware, best_device
     from .prediction import Classifier
-    from .saved import open_model
 
-    saved = open_model(Path(run), model)
-    hardware = Hardware.of(torch.device(device or best_device()), saved.precision(precision))
-    return Classifier(saved, hardware, read_gate(saved.folder))
+    ensemble = Ensemble.open(map(Path, [run] if isinstance(run, str | PathLike) else run), model)
+    hardware = Hardware.of(torch.device(device or best_device()), ensemble.precision(precision))
+    return Classifier(ensemble, hardware, ensemble.read_gate())

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from timm.models import group_parameters
@@ -58,6 +58,25 @@ def inputs_of(head: nn.Module) -> Iterator[list[Tensor]]:
     layer = next(each for each in head.modules() if list(each.parameters(recurse=False)))
     with layer.register_forward_pre_hook(note):
         yield entering
+
+
+@contextmanager
+def means_of_stage_before_last(body: Any) -> Iterator[list[Tensor]]:
+    """Its output on this thread, as a vector for each image. Only timm's models name the stage."""
+    means: list[Tensor] = []
+    thread, stages = threading.get_ident(), list(getattr(body, "feature_info", ()))
+    stage = stages[-2] if is_timm(body) and len(stages) > 1 else {}
+
+    def note(_layer: nn.Module, _inputs: Any, output: Any) -> None:
+        if threading.get_ident() == thread and isinstance(output, Tensor) and output.ndim > 2:
+            is_first = output.ndim == 4 and output.shape[1] == stage["num_chs"]
+            means.append(
+                output.float().mean((2, 3) if is_first else tuple(range(1, output.ndim - 1)))
+            )
+
+    layer = dict(body.named_modules()).get(stage.get("module"))
+    with layer.register_forward_hook(note) if layer is not None else nullcontext():
+        yield means
 
 
 def _parts(module: nn.Module, largest: float) -> list[list[nn.Parameter]]:

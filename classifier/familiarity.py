@@ -1,12 +1,14 @@
 """Telling that an image is unlike the training images, by how far its features lie from theirs.
 
-The distance is Mahalanobis', from features of unit length to the nearest class's mean, under one
+A distance is Mahalanobis', from features of unit length to the nearest class's mean, under one
 covariance for all classes. That is shrunk towards a sphere, and kept as its longest axes.
+Fine-tuning makes the last stage forget all but the classes, so the stage before it has a say too.
 """
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import torch
 from safetensors import SafetensorError
@@ -17,6 +19,7 @@ from ..common.atomic import replacing
 from ..common.errors import UserError
 
 FAMILIARITY_NAME = "familiarity.safetensors"
+PARTS, LAYER_PREFIXES = ("axes", "centres", "offsets"), ("", "earlier_")
 MOST_AXES = 256
 SHRINKAGE = 0.3  # The sphere's variance, as a share of the features' mean variance.
 LEAST_CLASS_SAMPLES = 4
@@ -26,21 +29,20 @@ DEVIATIONS = 2.2  # About as far above their mean as that share of distances lie
 LEAST_SPREAD = 0.1  # Of their mean.
 
 
-class Familiarity(nn.Module):
+class Gaussians(nn.Module):
+    """Of one layer's features."""
+
     axes: Tensor
     centres: Tensor
     offsets: Tensor
-    threshold: Tensor
 
-    def __init__(self, axes: Tensor, centres: Tensor, offsets: Tensor, threshold: Tensor) -> None:
+    def __init__(self, axes: Tensor, centres: Tensor, offsets: Tensor) -> None:
         super().__init__()
-        parts = {"axes": axes, "centres": centres, "offsets": offsets, "threshold": threshold}
-        for name, part in parts.items():
+        for name, part in zip(PARTS, (axes, centres, offsets), strict=True):
             self.register_buffer(name, part.float().contiguous())
 
     @classmethod
-    def fit(cls, features: Tensor, groups: Tensor, held_out: Tensor) -> Self:
-        """From training images' features and classes, and the features of validation images."""
+    def fit(cls, features: Tensor, groups: Tensor) -> Self:
         points = _unit(features.double())
         # The mean of a tiny class would be little more than one image's features.
         groups = groups.where(groups.bincount()[groups] >= LEAST_CLASS_SAMPLES, -1)
@@ -52,24 +54,44 @@ class Familiarity(nn.Module):
         # Along an axis, this much of a squared distance is explained by the training images.
         axes = (directions.T * (variances / (variances + sphere)).sqrt())[:, :MOST_AXES]
         centres = 2 * (means.T - axes @ (means @ axes).T)
-        offsets = means.square().sum(1) - (means @ axes).square().sum(1)
-        unbounded = cls(axes, centres, offsets, torch.tensor(math.inf))
-        return cls(axes, centres, offsets, _threshold(unbounded.distances(held_out)))
+        return cls(axes, centres, means.square().sum(1) - (means @ axes).square().sum(1))
 
-    def distances(self, features: Tensor) -> Tensor:
-        """Squared, and in operations that every export has."""
+    def forward(self, features: Tensor) -> Tensor:
+        """Squared distances, in operations that every export has."""
         points = _unit(features)
         along = points @ self.axes
         nearest = (self.offsets - points @ self.centres).amin(1)
-        return 1 - (along * along).sum(1) + nearest
+        return (1 - (along * along).sum(1) + nearest).clamp(min=0)
 
-    def forward(self, features: Tensor) -> Tensor:
+
+class Familiarity(nn.Module):
+    threshold: Tensor
+
+    def __init__(self, layers: Sequence[Gaussians], threshold: Tensor) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+        self.register_buffer("threshold", threshold.float())
+
+    @classmethod
+    def fit(cls, trained: Sequence[Tensor], groups: Tensor, held_out: Sequence[Tensor]) -> Self:
+        """From training images' embeddings and classes, and the embeddings of validation images."""
+        layers = [Gaussians.fit(each, groups) for each in trained]
+        return cls(layers, _threshold(cls(layers, torch.tensor(math.inf)).distances(held_out)))
+
+    def distances(self, embeddings: Sequence[Tensor]) -> Tensor:
+        """The geometric mean over the layers, of which there are one or two."""
+        pairs = zip(self.layers, embeddings, strict=False)  # Some models store only the first.
+        first, *second = (layer(each) for layer, each in pairs)
+        return cast(Tensor, (first * second[0]).sqrt() if second else first)
+
+    def forward(self, embeddings: Sequence[Tensor]) -> Tensor:
         """Which images are unfamiliar."""
         if torch.compiler.is_exporting():
-            return self.distances(features) > self.threshold
+            return self.distances(embeddings) > self.threshold
         # A distance is a small difference of numbers near 1, which 16 bits would lose.
         with torch.autocast("cpu", enabled=False):
-            return (self.distances(features.cpu()) > self.threshold).to(features.device)
+            distances = self.distances([each.cpu() for each in embeddings])
+        return (distances > self.threshold).to(embeddings[0].device)
 
 
 def _unit(features: Tensor) -> Tensor:
@@ -86,14 +108,22 @@ def _threshold(distances: Tensor) -> Tensor:
 
 
 def write_familiarity(folder: Path, familiarity: Familiarity) -> None:
+    tensors = {"threshold": familiarity.threshold}
+    for prefix, layer in zip(LAYER_PREFIXES, familiarity.layers, strict=False):
+        tensors |= layer.state_dict(prefix=prefix)
     with replacing(folder / FAMILIARITY_NAME) as partial:
-        partial.write_bytes(save(familiarity.state_dict()))
+        partial.write_bytes(save(tensors))
 
 
 def read_familiarity(folder: Path) -> Familiarity | None:
     """None for a model of version 1, and until its run has finished."""
     path = folder / FAMILIARITY_NAME
+    if not path.exists():
+        return None
     try:
-        return Familiarity(**load_file(path)) if path.exists() else None
-    except (SafetensorError, TypeError) as error:
+        tensors = load_file(path)
+        prefixes = LAYER_PREFIXES[: len(tensors) // len(PARTS)]
+        layers = [Gaussians(*(tensors[prefix + name] for name in PARTS)) for prefix in prefixes]
+        return Familiarity(layers, tensors["threshold"])
+    except (SafetensorError, KeyError) as error:
         raise UserError(f"{path} is damaged. Copy the folder again.") from error

@@ -1,6 +1,5 @@
 """The quality gate: accept an image when the wanted classes together are likely enough."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -16,7 +15,7 @@ from ..common.atomic import write_json
 from ..common.errors import UserError, some_of
 from ..common.ownership import MARK, check_replaceable
 from ..common.versions import check_version
-from .saved import WEIGHTS_NAME, SavedModel
+from .saved import SavedModel, weights_hash
 from .tasks import Task
 from .tasks.multiclass import Multiclass
 
@@ -134,14 +133,9 @@ def gate_outcomes(model: SavedModel, gate: Gate, images: Tensor, labels: Tensor)
     return [scores, wanted, torch.zeros_like(wanted) if barred is None else barred]
 
 
-def _weights_hash(folder: Path) -> str:
-    with (folder / WEIGHTS_NAME).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def write_gate(folder: Path, gate: Gate) -> None:
     check_replaceable(folder / GATE_NAME)
-    origin = {"weights_sha256": _weights_hash(folder), "origin": MARK}
+    origin = {"weights_sha256": weights_hash(folder), "origin": MARK}
     write_json(folder / GATE_NAME, asdict(gate) | origin)
 
 
@@ -165,7 +159,7 @@ def read_gate(folder: Path) -> Gate | None:
         )
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged. Delete it and run `shardtune gate` again.") from error
-    if weights != _weights_hash(folder):
+    if weights != weights_hash(folder):
         raise UserError(
             f"The gate in {folder} was set for other weights. "
             "Run `shardtune gate` again, or drop it with `shardtune gate --remove`."

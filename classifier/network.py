@@ -9,7 +9,7 @@ import torch
 from timm.layers import DropPath
 from torch import Tensor, nn
 
-from .anatomy import features_of, groups_of, head_of, inputs_of
+from .anatomy import features_of, groups_of, head_of, inputs_of, means_of_stage_before_last
 from .architectures import build, is_own
 from .preprocessing import Preprocessing
 from .spec import ModelSpec
@@ -62,16 +62,19 @@ class Network(nn.Module):
         """The logits that evaluation, prediction and the exports use."""
         return self._flip_averaged(self(pixels), pixels)
 
-    def logits_and_embedding(
+    def logits_and_embeddings(
         self, pixels: Tensor, averages_flips: bool = True
-    ) -> tuple[Tensor, Tensor]:
-        """`predict_logits`, and from the same pass one vector for each image."""
-        with inputs_of(self.head) as entering:
+    ) -> tuple[Tensor, list[Tensor]]:
+        """`predict_logits`, and from that pass each image's vectors at the head and before it."""
+        with inputs_of(self.head) as entering, means_of_stage_before_last(self.body) as earlier:
             logits = self(pixels)
-        embedding = (entering[0] if entering else logits).float()
-        if embedding.ndim > 2:  # Some heads come before the pooling, of maps or of tokens.
-            embedding = embedding.mean((2, 3) if embedding.ndim == 4 else 1)
-        return self._flip_averaged(logits, pixels) if averages_flips else logits, embedding
+        last = (entering[0] if entering else logits).float()
+        if last.ndim > 2:  # Some heads come before the pooling, of maps or of tokens.
+            last = last.mean((2, 3) if last.ndim == 4 else 1)
+        return self._flip_averaged(logits, pixels) if averages_flips else logits, [
+            last,
+            *earlier[:1],
+        ]
 
     def _flip_averaged(self, logits: Tensor, pixels: Tensor) -> Tensor:
         return (logits + self(pixels.flip(2))) / 2 if self.spec.flip_average else logits

@@ -1,9 +1,11 @@
 """The `model/` folder: a model that is complete in itself."""
 
 import errno
+import hashlib
 import json
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from torch import Tensor
 
 from ..common.atomic import replacing, write_json
 from ..common.errors import UserError
+from ..common.ownership import MARK
 from ..common.versions import check_version
 from .architectures import Build, allow, is_own, unbuildable
 from .familiarity import Familiarity, read_familiarity
@@ -24,6 +27,7 @@ from .tasks import Calibration
 FORMAT_VERSION = 2
 SPEC_NAME = "model.json"
 WEIGHTS_NAME = "model.safetensors"
+FOLDS_NAME, FOLDS_VERSION = "folds.json", 1
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,8 @@ class SavedModel:
         task, calibration = self.network.spec.task, self.metadata.calibration
         if self.familiarity is None:
             return task.outputs(self.network.predict_logits(images), calibration), None
-        logits, embedding = self.network.logits_and_embedding(images)
-        return task.outputs(logits, calibration), self.familiarity(embedding)
+        logits, embeddings = self.network.logits_and_embeddings(images)
+        return task.outputs(logits, calibration), self.familiarity(embeddings)
 
     def precision(self, asked: str = "auto") -> str:
         """A model that was scored in fp32 stays in it, so that its figures hold."""
@@ -92,6 +96,11 @@ def _write_tensors(path: Path, weights: Mapping[str, Tensor], header: dict[str, 
         shutil.copymode(path.with_name(SPEC_NAME), partial)
 
 
+def weights_hash(folder: Path) -> str:
+    with (folder / WEIGHTS_NAME).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _holds_model(folder: Path) -> bool:
     return (folder / SPEC_NAME).is_file() and (folder / WEIGHTS_NAME).is_file()
 
@@ -99,13 +108,35 @@ def _holds_model(folder: Path) -> bool:
 def is_run_or_model(folder: Path) -> bool:
     """A folder of images is neither, even if a copy of a `model/` lies in it."""
     is_run = (folder / "run.json").is_file() and (folder / "config.yaml").is_file()
-    return is_run or _holds_model(folder)
+    return is_run or _holds_model(folder) or bool(fold_folders(folder))
+
+
+def fold_folder(run: Path, fold: int) -> Path:
+    return run / f"fold-{fold}"
+
+
+def read_folds(run: Path) -> dict[str, Any]:
+    """Empty unless the run is cross-validated. A user may have a file of that name too."""
+    with suppress(OSError, ValueError, TypeError):
+        fields = dict(json.loads((run / FOLDS_NAME).read_bytes()))
+        if fields.get("origin") == MARK and check_version(fields, FOLDS_VERSION, run):
+            return fields
+    return {}
+
+
+def fold_folders(run: Path) -> list[Path]:
+    return [fold_folder(run, fold) for fold in range(read_folds(run).get("folds", 0))]
 
 
 def model_folder(run_or_model: Path) -> Path:
     for folder in (run_or_model, run_or_model / "model"):
         if _holds_model(folder):
             return folder
+    if folds := fold_folders(run_or_model):
+        raise UserError(
+            f"{run_or_model} is an ensemble of {len(folds)} models. Name one, such as {folds[0]}, "
+            f"or distil them into one with `shardtune train --teacher {run_or_model}`."
+        )
     raise UserError(f"{run_or_model} holds no model. Name a run's folder, or its model/ folder.")
 
 

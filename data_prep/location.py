@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..common.errors import UserError
 from .reuse import prepared_folder
-from .settings import PrepSettings, as_recorded, given_settings
+from .settings import PrepSettings, Purpose, as_recorded, given_settings
 from .shards.folder import is_prepared
 from .shards.reader import LocalStore, PreparedData
 from .shards.urls import Url
@@ -14,8 +14,7 @@ from .tones import Decoding
 def open_data(
     source: str,
     settings: PrepSettings,
-    *,
-    for_scoring: bool = False,
+    purpose: Purpose = Purpose.TRAINING,
     decoding: Decoding | None = None,
 ) -> PreparedData:
     """`decoding` is that of the model which is to see the images."""
@@ -24,10 +23,10 @@ def open_data(
 
         data = PreparedData(RemoteStore(url))
     else:
-        folder = prepared_folder(source, settings, for_scoring=for_scoring, decoding=decoding)
+        folder = prepared_folder(source, settings, purpose, decoding)
         data = PreparedData(LocalStore(folder))
     if names_shards(source):
-        _refuse_other_settings(data, settings, for_scoring)
+        _refuse_other_settings(data, settings, for_scoring=purpose is Purpose.SCORING)
         _refuse_another_window(data, decoding)
     return data
 

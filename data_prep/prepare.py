@@ -14,12 +14,12 @@ from ..common.logging import log
 from .duplicates import find_duplicates
 from .overview import PAGE_NAME, summary, write_page, write_skipped
 from .selection import Selection, check_listing, check_share_skipped
-from .settings import PrepSettings, as_recorded
+from .settings import PrepSettings, Purpose, as_recorded
 from .shards.folder import check_output, check_outside_source, is_prepared, staged
 from .shards.manifest import MANIFEST_NAME, Manifest, Shard, Split
 from .shards.pins import runs_needing
 from .shards.writer import plan_shards, write_shards
-from .sources.detect import list_source
+from .sources.detect import list_source, list_unlabelled
 from .sources.listing import Cause, Listing, Skipped
 from .sources.siblings import find_siblings
 from .sources.split_names import SPLITS
@@ -34,29 +34,33 @@ def prepare(
     source: str,
     out: Path,
     settings: PrepSettings,
-    for_scoring: bool = False,
+    purpose: Purpose = Purpose.TRAINING,
     decoding: Decoding | None = None,
 ) -> Manifest:
-    """With `for_scoring`, every labelled image is kept and no validation split is made."""
     if is_prepared(Path(source)):
         raise UserError(f"{source} is already prepared. Pass it to `shardtune train --data`.")
     check_outside_source(out, source)
     check_output(out)
-    listing = list_source(source, settings, for_scoring)
+    for_training = purpose is Purpose.TRAINING
+    if purpose is Purpose.TEACHING:
+        listing = list_unlabelled(source)
+    else:
+        listing = list_source(source, settings, for_scoring=not for_training)
     check_share_skipped(listing.skipped, len(listing.entries), settings.max_skipped)
-    if not for_scoring:
+    if for_training:
         check_listing(listing)
     if settings.grey_window:
         decoding = Decoding(settings.grey_window)
     try:
         with staged(out) as stage:
             spool = Spool(stage / "spool", settings.stored_size, decoding)
-            selection = _read(listing, spool, settings, "test" if for_scoring else "train")
-            _relate(selection, spool, settings, remove_leaks=not for_scoring)
-            if not for_scoring and "val" not in selection.members():
+            default_split = "test" if purpose is Purpose.SCORING else "train"
+            selection = _read(listing, spool, settings, default_split)
+            _relate(selection, spool, settings, remove_leaks=for_training)
+            if draws_val := for_training and "val" not in selection.members():
                 selection.add_validation(settings.val_fraction)
                 _store_val_losslessly(listing, selection, spool)
-            manifest = _write(selection, spool, stage, settings)
+            manifest = _write(selection, spool, stage, settings, draws_val)
             _refuse_to_strand_runs(out, manifest)
             write_skipped(stage, selection)
             write_page(stage, Path(source).resolve().name, selection, manifest, spool)
@@ -114,7 +118,9 @@ def _store_val_losslessly(listing: Listing, selection: Selection, spool: Spool) 
     selection.records[shrunk] = records
 
 
-def _write(selection: Selection, spool: Spool, stage: Path, settings: PrepSettings) -> Manifest:
+def _write(
+    selection: Selection, spool: Spool, stage: Path, settings: PrepSettings, has_drawn_val: bool
+) -> Manifest:
     members, targets = selection.members(), selection.targets
     plans = chain.from_iterable(
         plan_shards(name, numbers, selection, settings.shard_samples)
@@ -128,7 +134,14 @@ def _write(selection: Selection, spool: Spool, stage: Path, settings: PrepSettin
     target = targets.describe(selection.labels[next(iter(members.values()))])
     decoding = spool.decoding or Decoding()
     manifest = Manifest(
-        targets.classes, splits, as_recorded(settings), targets.task, target, decoding
+        targets.classes,
+        splits,
+        as_recorded(settings),
+        targets.task,
+        target,
+        decoding,
+        has_drawn_val=has_drawn_val,
+        folds=selection.folds,
     )
     write_json(stage / MANIFEST_NAME, asdict(manifest))
     return manifest

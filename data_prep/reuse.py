@@ -16,7 +16,7 @@ from ..common.locks import locked
 from ..common.logging import is_main_process
 from ..common.machine import cache_folder
 from .prepare import prepare
-from .settings import PrepSettings
+from .settings import PrepSettings, Purpose
 from .shards.folder import is_prepared, preparing
 from .shards.manifest import FORMAT_VERSION, MANIFEST_NAME
 from .shards.pins import runs_needing
@@ -33,8 +33,7 @@ TRUST_OTHER_HOSTS_SECONDS = 24 * 3600
 def prepared_folder(
     source: str,
     settings: PrepSettings,
-    *,
-    for_scoring: bool = False,
+    purpose: Purpose = Purpose.TRAINING,
     decoding: Decoding | None = None,
 ) -> Path:
     """Each state of a source gets a folder of its own, so a running job keeps its shards."""
@@ -45,7 +44,7 @@ def prepared_folder(
     )
     names = (
         _short(str(Path(source).resolve()) if Path(source).exists() else source),
-        _short((own, for_scoring, decoding)),
+        _short((own, purpose.value, decoding)),
         _short((stamp(source, settings), version("shardtune"), FORMAT_VERSION)),
     )
     cache, capacity = cache_folder() / "data", _capacity_bytes()
@@ -61,7 +60,7 @@ def prepared_folder(
         os.utime(out / READERS)
     with preparing(out / ".lock"):
         if not manifest.exists():
-            prepare(source, out, settings, for_scoring, decoding)
+            prepare(source, out, settings, purpose, decoding)
             with locked(cache / "pruning.lock"):
                 _prune(cache, out, capacity)
     return out

@@ -32,13 +32,15 @@ class Selection:
     """The same number for duplicates of one image."""
     families: Numbers
     """The same number for images that must stay on one side of a split."""
+    folds: list[str]
 
     @classmethod
     def of(cls, listing: Listing, records: Records, splits: Numbers) -> "Selection":
         targets, entries = Targets(listing), listing.entries
         labels = np.array([targets.numbers[entry.label] for entry in entries])
         own = np.arange(len(entries))
-        return cls(targets, listing.skipped, entries, records, labels, splits, own, own, own)
+        arrays = records, labels, splits, own, own, own
+        return cls(targets, listing.skipped, entries, *arrays, listing.folds())
 
     def skip(self, gone: dict[int, Skipped]) -> None:
         if gone:

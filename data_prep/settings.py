@@ -1,6 +1,7 @@
 """The settings of `prep`."""
 
 import hashlib
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -13,6 +14,17 @@ T = TypeVar("T")
 REPEATED = BeforeValidator(lambda value: (value,) if isinstance(value, str | Path) else value or ())
 Repeated = Annotated[tuple[T, ...], REPEATED]
 """One value or several. Its flag is given once for each, and a comma is part of a value."""
+
+
+class Purpose(Enum):
+    """What a source is prepared for. Only for training are leaks removed and `val` drawn."""
+
+    TRAINING = "training"
+    SCORING = "scoring"
+    """Images outside any split are `test`."""
+    AUDIT = "audit"
+    TEACHING = "teaching"
+    """Any labels are ignored."""
 
 
 class PrepSettings(Settings):
@@ -54,6 +66,8 @@ class PrepSettings(Settings):
     """The heading or number of the column that says train, val or test, or `off`."""
     group_column: str | None = None
     """The heading or number of a column, such as a patient, to keep within one split, or `off`."""
+    fold_column: str | None = None
+    """The heading or number of a column that gives each image's fold, or `off`."""
     decimal_mark: Literal["point", "comma"] | None = None
     """Whether 1,234 is above a thousand or below two, if the labels leave that unclear."""
     labels_encoding: str = "utf-8-sig"

@@ -33,7 +33,7 @@ def find_leaks(
         group = entries[number].group
         latest_of_group[group] = max(latest_of_group[group], splits[number])
     for number in grouped:
-        path, _, _, group = entries[number]
+        path, group = entries[number].path, entries[number].group
         if splits[number] < (latest := latest_of_group[group]):
             leaks[number] = Skipped(path, Cause.SHARED_GROUP, f"{group} is in {SPLITS[latest]}")
 
@@ -41,7 +41,7 @@ def find_leaks(
         last = max(duplicates, key=lambda number: splits[number])
         one_per_label = {entries[number].label: entries[number] for number in duplicates}
         for number in duplicates:
-            path, label, _, _ = entries[number]
+            path, label, *_ = entries[number]
             if has_classes and len(one_per_label) > 1 and splits[number] == TRAIN:
                 rival = next(entry for entry in one_per_label.values() if entry.label != label)
                 detail = f"the same image as {rival.path}, which is {rival.label}"
@@ -52,7 +52,7 @@ def find_leaks(
     for mirrored in members_by_key(motifs):  # Under another label, as with arrows, it is no copy.
         latest_of_label = {entries[n].label: n for n in sorted(mirrored, key=lambda n: splits[n])}
         for number in mirrored:
-            path, label, _, _ = entries[number]
+            path, label, *_ = entries[number]
             if splits[number] < splits[last := latest_of_label[label]]:
                 leaks.setdefault(number, Skipped(path, Cause.DUPLICATE, entries[last].path))
     return leaks

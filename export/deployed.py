@@ -33,18 +33,18 @@ class Deployed(nn.Module):
     def __init__(self, model: SavedModel, gate: Gate | None) -> None:
         super().__init__()
         self.network = model.network.to(memory_format=torch.contiguous_format)
-        self.spec = model.network.spec
+        self.model, self.spec = model, model.network.spec
         self.calibration, self.val = model.metadata.calibration, model.metadata.val
         self.gate = gate
         self.output_names = [self.spec.task.output_name, *(["accepted", "reason"] if gate else [])]
-        self.familiarity, self._outputs = model.familiarity, model.outputs
+        self.familiarity = model.familiarity
         self.output_names += ["unfamiliar"] * (model.familiarity is not None)
         if gate:
             self.register_buffer("mask", gate.mask(self.spec.classes))
         self.eval().requires_grad_(False)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        outputs, unfamiliar = self._outputs(inputs)
+        outputs, unfamiliar = self.model.outputs(inputs)
         # As int32, a type that every runtime hands over.
         return outputs, *(each.int() for each in self._verdicts(outputs, unfamiliar))
 
@@ -82,8 +82,8 @@ class Deployed(nn.Module):
         unfamiliar = None
         if self.familiarity is not None:
             unfamiliar = outputs[-1].bool()
-            _, embedding = self.network.logits_and_embedding(inputs)
-            excess = self.familiarity.distances(embedding) / self.familiarity.threshold - 1
+            _, embeddings = self.network.logits_and_embeddings(inputs)
+            excess = self.familiarity.distances(embeddings) / self.familiarity.threshold - 1
             if ((unfamiliar != (excess > 0)) & (excess.abs() > DISTANCE_TOLERANCE)).any():
                 raise disagreement(runtime, "other images are unfamiliar")
         if not all(map(np.array_equal, self._verdicts(outputs[0], unfamiliar), outputs[1:])):

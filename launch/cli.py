@@ -16,12 +16,13 @@ from importlib.metadata import version
 
 from ..common.errors import UserError
 from ..common.logging import configure_logging, is_main_process, log
-from .flags import Parser
+from .flags import Parser, suggestion
 
 RANK_0_SPEAKS_FIRST_SECONDS = 5
 BROKEN_PIPE_EXIT_CODE = 141  # As of SIGPIPE, which Windows lacks.
 COMMANDS = {
     "prep": ("prep", "Turn a folder of images into shards"),
+    "audit": ("audit", "Find wrong labels, outliers and leaks in labelled images"),
     "train": ("train", "Fine-tune a model, or resume a run"),
     "eval": ("evaluate", "Score a model on labelled images"),
     "predict": ("predict", "Label images"),
@@ -33,17 +34,22 @@ COMMANDS = {
 
 
 def dispatch(words: Sequence[str]) -> None:
-    parser = Parser(prog="shardtune", description="Fine-tune image classifiers.")
-    parser.add_argument("--version", action="version", version=version("shardtune"))
-    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, (module_name, summary) in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
-        if name in words[:1]:
-            command = import_module(f".commands.{module_name}", __package__)
-            command.add_arguments(subparser)
-            subparser.set_defaults(command=command, typed=words[1:])
-    arguments = parser.parse_args(words)
-    arguments.command.run(arguments)
+    name, *typed = words or ["--help"]
+    if name not in COMMANDS:
+        parser = Parser(prog="shardtune", description="Fine-tune image classifiers.")
+        if not name.startswith("-"):
+            parser.error(f"There is no command `{name}`{suggestion(name, COMMANDS)}")
+        parser.add_argument("--version", action="version", version=version("shardtune"))
+        subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+        for each, (_, summary) in COMMANDS.items():
+            subparsers.add_parser(each, help=summary)
+        parser.parse_words([name])
+    module_name, summary = COMMANDS[name]
+    command = import_module(f".commands.{module_name}", __package__)
+    parser = Parser(prog=f"shardtune {name}", description=summary)
+    parser.set_defaults(typed=typed)
+    command.add_arguments(parser)
+    command.run(parser.parse_words(typed))
 
 
 def main(words: Sequence[str] | None = None) -> None:

@@ -3,7 +3,7 @@
 import argparse
 import difflib
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
@@ -19,27 +19,57 @@ from ..data_prep.sources.tags import listed
 SettingsT = TypeVar("SettingsT", bound=Settings)
 NULL_WORDS = ("None", "null", "~", "")  # W&B sweeps spell it as Python does.
 MOST_YAML_BYTES = 100_000
+OTHER_TOOLS_WORDS = {
+    "learning-rate": "lr",
+    "arch": "model",
+    "bs": "batch-size",
+    "gpus": "nproc",
+    "force": "overwrite",
+}
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
 
+    def parse_words(self, words: Sequence[str]) -> argparse.Namespace:
+        arguments, unknown = self.parse_known_args(words)
+        if unknown:
+            flags = [name for name in self._option_string_actions if "_" not in name]
+            typed = unknown[0].partition("=")[0]
+            self.error(f"unrecognized arguments: {typed}{suggestion(typed, flags)}")
+        return arguments
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def suggestion(typed: str, known: Collection[str]) -> str:
+    """To follow a sentence that has no full stop yet."""
+    bare = {name.lstrip("-"): name for name in known}
+    word = typed.lstrip("-").lower()
+    close = [OTHER_TOOLS_WORDS[word]] if OTHER_TOOLS_WORDS.get(word) in bare else []
+    close += difflib.get_close_matches(word, bare, n=1, cutoff=0.7)
+    close += [name for name in bare if word and word in name]
+    return f". Try `{bare[close[0]]}`" if close else ""
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
-    """Add a flag for each setting, under the name of the class that declares it."""
+def add_settings(
+    parser: argparse.ArgumentParser, kind: type[Settings], foremost: Sequence[str] = ()
+) -> None:
+    """Add a flag for each setting: `foremost` first, then by the class that declares it."""
+    sections = {"main settings": list(foremost)}
     for owner in reversed(kind.__mro__):
-        names = [
-            name for name in vars(owner).get("__annotations__", ()) if name in kind.model_fields
-        ]
-        group = parser.add_argument_group(owner.__name__.removesuffix("Settings").lower())
+        declared = vars(owner).get("__annotations__", ())
+        sections.setdefault(owner.__name__.removesuffix("Settings").lower(), []).extend(
+            name for name in declared if name in kind.model_fields and name not in foremost
+        )
+    for title, names in sections.items():
+        group = parser.add_argument_group(title)
         for name in names:
             options = _flag_options(kind.model_fields[name])
             group.add_argument(flag(name), default=argparse.SUPPRESS, **options)
@@ -151,8 +181,7 @@ def _explain(kind: type[Settings], problem: Mapping[str, Any]) -> str:
     if problem["type"] == "missing":
         return f"{flag(name)} is required."
     if problem["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(name, kind.model_fields, n=1)
-        return f"Unknown setting `{name}`. " + (f"Try `{close[0]}`." if close else "See --help.")
+        return f"Unknown setting `{name}`{suggestion(name, kind.model_fields) or '. See --help'}."
     value = problem["input"]  # A few YAML aliases can nest more than could ever be shown.
     shown = reprlib.repr(value) if isinstance(value, list | dict) else repr(value)
     return f"{flag(name)} cannot be {shown[:200]}. {problem['msg']}."

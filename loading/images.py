@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
@@ -24,6 +25,7 @@ from ..distributed.group import RankGroup
 from ..distributed.sampler import Ids
 
 SHARED_MEMORY = Path("/dev/shm")
+LEAST_IMAGES_FOR_A_THREAD = 4
 # Fields are written in order, so `is_filled` is last.
 ENTRY = np.dtype([("start", "i8"), ("height", "u4"), ("width", "u4"), ("is_filled", "?")])
 
@@ -96,14 +98,20 @@ class DecodedImages(ShardImages):
 
     def _filled(self, ids: Ids) -> NDArray[np.void]:
         missing = ids[~self._entries["is_filled"][ids]]
-        places = self.samples.locate(missing)
-        for sample, (shard, row), pixels in zip(
-            missing, places, super().decode(missing), strict=True
-        ):
+        # Without loader workers, the cores that the network uses are idle meanwhile.
+        if (threads := min(torch.get_num_threads(), len(missing) // LEAST_IMAGES_FOR_A_THREAD)) > 1:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(self._fill, np.array_split(missing, threads)))
+        elif len(missing):
+            self._fill(missing)
+        return self._entries[ids]
+
+    def _fill(self, ids: Ids) -> None:
+        places, decoded = self.samples.locate(ids), super().decode(ids)
+        for sample, (shard, row), pixels in zip(ids, places, decoded, strict=True):
             start = self._offsets(shard)[row]
             self._store[start : start + pixels.numel()] = pixels.numpy().ravel()
             self._entries[sample] = (start, *pixels.shape[:2], True)
-        return self._entries[ids]
 
     def _lay_out(self, shard: int) -> NDArray[np.int64]:
         sizes = 3 * _shapes(self.samples.index(shard)).prod(1)

@@ -22,9 +22,10 @@ class Mixing:
     def __bool__(self) -> bool:
         return bool(self.mixup or self.cutmix)
 
-    def apply(self, batch: Batch) -> tuple[Tensor, WeightedTargets]:
+    def apply(self, batch: Batch, weights: Tensor) -> tuple[Tensor, WeightedTargets]:
+        """`weights` are what the batch's labels count for."""
         if not self:
-            return batch.inputs, [(batch.targets, batch.weights)]
+            return batch.inputs, [(batch.targets, weights)]
         methods = [pair for pair in ((_blend, self.mixup), (_paste, self.cutmix)) if pair[1]]
         method, alpha = methods[int(torch.randint(len(methods), ()))]
         # Fillers come last, so the ring of partners closes before them.
@@ -32,8 +33,8 @@ class Mixing:
         partners = (torch.arange(len(batch.ids), device=counted.device) - 1) % counted
         share = float(torch.distributions.Beta(alpha, alpha).sample())
         images, share = method(batch.inputs.float(), batch.inputs[partners].float(), share)
-        own = batch.targets, batch.weights * share
-        return images, [own, (batch.targets[partners], batch.weights * (1 - share))]
+        theirs = batch.targets[partners], weights[partners] * (1 - share) * (batch.weights > 0)
+        return images, [(batch.targets, weights * share), theirs]
 
 
 def _blend(images: Tensor, partners: Tensor, share: float) -> tuple[Tensor, float]:

@@ -29,7 +29,8 @@ def draw_contact_sheet(predictions: Sequence[Prediction], decoding: Decoding) ->
         left, bottom = (column + 0.03) / columns, (rows - row - 0.76) / rows
         panel = figure.add_axes((left, bottom, 0.94 / columns, 0.73 / rows), anchor="S")
         path = Path(str(each.path))
-        panel.imshow(read_image(path, CELL_PIXELS, decoding))
+        heat = each.heat_map
+        panel.imshow(heat.overlay() if heat else read_image(path, CELL_PIXELS, decoding))
         panel.set_axis_off()
         lines = [each.in_words(), verdict_of(each), path.name]
         caption = "\n".join(printable(line)[:LINE_LETTERS] for line in lines if line)

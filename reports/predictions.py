@@ -2,20 +2,27 @@
 
 import csv
 import json
+import os
 import sys
+import zlib
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from PIL.PngImagePlugin import PngInfo
 
 from ..classifier.prediction import Prediction
 from ..classifier.tasks import Task
+from ..common.atomic import replacing
+from ..common.ownership import MARK, writing
 from ..common.spreadsheet import as_text
 from .terminal import printable
 
 GUESS_FIELDS = ("label", "confidence")
 GATE_FIELDS = ("accepted", "reason", "accept_score")
 WIDEST_LABEL = 30
+LONGEST_STEM = 56  # At 4 bytes a letter, a file's name still has room for the rest.
 
 
 @dataclass(frozen=True)
@@ -58,12 +65,23 @@ class Layout:
         writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
         writer.writeheader()
         for prediction in predictions:
-            row = asdict(prediction)
+            row = dict(vars(prediction))
             if prediction.value is not None:  # All its digits, whatever its units.
                 row["value"] = np.float32(prediction.value)
             for suffix, (label, share) in zip(suffixes, prediction.top.items(), strict=False):
                 row |= {f"label{suffix}": label, f"confidence{suffix}": share}
             writer.writerow({key: csv_cell(value) for key, value in row.items()})
+            sys.stdout.flush()
+
+    def print_per_class(self, predictions: Iterable[Prediction], first_heading: str) -> None:
+        """Only what a competition's submission wants. An unreadable file has empty cells."""
+        classes, writer = self.task.classes, csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(map(csv_cell, [first_heading, *(classes or self.task.answer_fields)]))
+        for each in predictions:
+            values = [each.top.get(name) for name in classes] or [each.value]
+            writer.writerow(
+                [csv_cell(each.path), *(v if v is None else np.float32(v) for v in values)]
+            )
             sys.stdout.flush()
 
     def print_table(self, predictions: Iterable[Prediction]) -> None:
@@ -90,6 +108,16 @@ class Layout:
             show(verdict_of(each), each.in_words(), guesses or [("unreadable", "")], path)
 
 
+def write_heat_map(folder: Path, prediction: Prediction) -> None:
+    """A checksum of the image's path keeps namesakes from other folders apart."""
+    assert prediction.path and prediction.heat_map
+    image, about = Path(prediction.path), PngInfo()
+    about.add_text("Software", MARK)
+    name = f"{image.stem[:LONGEST_STEM]}-{zlib.crc32(os.fsencode(image.resolve())):08x}.png"
+    with writing(folder / name) as partial:
+        prediction.heat_map.overlay().save(partial, "PNG", pnginfo=about, compress_level=1)
+
+
 def verdict_of(prediction: Prediction) -> str:
     if prediction.accepted is None:
         return "unfamiliar" if prediction.unfamiliar else ""
@@ -104,3 +132,10 @@ def csv_cell(value: object) -> object:
     if isinstance(value, bool):
         return json.dumps(value)
     return f"{value:.6f}" if isinstance(value, float) else value
+
+
+def write_table(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """Numbers keep their digits, whatever their units."""
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        cells = ([c if isinstance(c, float) else csv_cell(c) for c in row] for row in rows)
+        csv.writer(file, lineterminator="\n").writerows(cells)

@@ -1,8 +1,7 @@
 """`report.html`, `curves.png` and `mistakes.csv`, with which every run ends."""
 
 import base64
-import csv
-import io
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +12,18 @@ from torch import Tensor
 from ..classifier.metrics import FIGURES, headline_of
 from ..classifier.metrics.multiclass import MulticlassMetrics
 from ..classifier.metrics.scores import Scores
-from ..classifier.spec import ModelSpec
+from ..classifier.prediction import Classifier
 from ..common.atomic import replacing, write_text
+from ..common.errors import UserError
 from ..common.logging import log
 from ..common.pages import render, thumbnail_uri
 from ..data_prep.shards.reader import Samples
 from .curves import draw_curves, draw_scatter
 from .evaluation import Matrix
 from .history import History
-from .predictions import csv_cell
+from .predictions import write_table
 
+COLUMNS = "path", "label", "answer", "confidence"
 MATRIX_SIDE = 20
 MISTAKES_SHOWN = 24
 MIX_UPS_NAMED = 5
@@ -31,7 +32,7 @@ THUMBNAIL_SIDE = 224
 
 def write_report(
     run: Path,
-    spec: ModelSpec,
+    classifier: Classifier,
     scores: Scores,
     val: Samples,
     seen: Tensor,
@@ -42,7 +43,8 @@ def write_report(
     `seen` is augmented samples, uint8 (n, h, w, 3).
     """
     try:
-        _write(run, spec, scores, val, seen, np.arange(len(val)) if scored is None else scored)
+        ids = np.arange(len(val)) if scored is None else scored
+        _write(run, classifier, scores, val, seen, ids)
     except Exception as error:  # The model is saved, and is worth more than its report.
         log.warning(
             "The report could not be drawn (%r). `shardtune eval` gives its figures.", error
@@ -50,7 +52,12 @@ def write_report(
 
 
 def _write(
-    run: Path, spec: ModelSpec, scores: Scores, val: Samples, seen: Tensor, ids: NDArray[np.int64]
+    run: Path,
+    classifier: Classifier,
+    scores: Scores,
+    val: Samples,
+    seen: Tensor,
+    ids: NDArray[np.int64],
 ) -> None:
     history = History.read(run, run.resolve().name)
     curves = draw_curves([history])
@@ -62,9 +69,10 @@ def _write(
         {"path": val.source_path(*place), **mistake._asdict()}
         for mistake, place in zip(mistakes, places, strict=True)
     ]
-    write_text(run / "mistakes.csv", _as_csv(rows))
+    write_table(run / "mistakes.csv", [COLUMNS, *map(itemgetter(*COLUMNS), rows)])
     metrics, test = scores.metrics(), history.summary.get("test")
     confused = metrics if isinstance(metrics, MulticlassMetrics) else None
+    spec, worst = classifier.network.spec, [val.image(*each) for each in places[:MISTAKES_SHOWN]]
     page = render(
         __package__,
         "report.html",
@@ -77,8 +85,10 @@ def _write(
         scatter=spec.target and _encoded(draw_scatter(scores.table().rows, spec.target.name)),
         mistake_count=len(rows),
         mistakes=[
-            row | {"uri": thumbnail_uri(val.image(*place), THUMBNAIL_SIDE)}
-            for row, place in zip(rows[:MISTAKES_SHOWN], places, strict=False)
+            row | {"uri": thumbnail_uri(image, THUMBNAIL_SIDE), "heat_uri": heat_uri}
+            for row, image, heat_uri in zip(
+                rows, worst, _heat_uris(classifier, worst), strict=False
+            )
         ],
         curves=_encoded(curves),
         seen=[thumbnail_uri(Image.fromarray(each), THUMBNAIL_SIDE) for each in seen.cpu().numpy()],
@@ -86,12 +96,13 @@ def _write(
     write_text(run / "report.html", page)
 
 
+def _heat_uris(classifier: Classifier, images: list[Image.Image]) -> list[str]:
+    try:
+        maps = [each.heat_map for each in classifier.predict(images, heat_maps=True)]
+    except UserError:  # The model has no layer to draw them from.
+        return [""] * len(images)
+    return [thumbnail_uri(each.overlay(), THUMBNAIL_SIDE) if each else "" for each in maps]
+
+
 def _encoded(content: bytes) -> str:
     return base64.b64encode(content).decode()
-
-
-def _as_csv(mistakes: list[dict[str, object]]) -> str:
-    columns, text = ("path", "label", "answer", "confidence"), io.StringIO()
-    rows = ([csv_cell(each[name]) for name in columns] for each in mistakes)
-    csv.writer(text, lineterminator="\n").writerows([columns, *rows])
-    return text.getvalue()

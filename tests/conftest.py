@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import timm
 import torch
 from hypothesis import settings
 from safetensors.torch import save_file
-from support import shardtune, write_photos
+from support import need, shardtune, write_photos
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -22,6 +23,14 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     GLOO_SOCKET_IFNAME="lo",
 )
+PATIENCE_MS = 120_000
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
 
 
 def pytest_addoption(parser):
@@ -92,3 +101,21 @@ def fresh_wandb(monkeypatch, tmp_path):
     wandb.teardown()
     yield
     wandb.teardown()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    chromium = shutil.which("chromium")
+    need(chromium, "chromium")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 360, "height": 720}, has_touch=True) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        yield context.new_page()

@@ -58,7 +58,7 @@ def _can_keep_features(
         return False
     is_augmented = settings.augmentation.varies_images or settings.mixing
     is_resized = settings.schedule.shapes != {network.spec.preprocessing.shape}
-    if is_augmented or is_resized or network.spec.flip_average:
+    if is_augmented or is_resized or settings.has_teacher or network.spec.flip_average:
         return False
     group, samples = evaluator.group, sum(map(evaluator.loader.length, REREAD_SPLITS))
     table_bytes = samples * network.head.in_features * torch.float32.itemsize

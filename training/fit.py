@@ -73,10 +73,21 @@ def fit(
             functions[name] = import_function(given_name, remedy)
     output = settings.output.resolve()
     with host_left_as_found():
+        from ..classifier.saved import fold_folder
+        from .cross_validation import cross_validate
         from .job import train
         from .own_parts import OwnParts
+        from .run.data import open_training_data
+        from .run.folds import count_folds
 
-        summary = train(settings, OwnParts(**functions, on_row=on_row))
+        own = OwnParts(**functions, on_row=on_row)
+        settings, data = open_training_data(settings)  # Before the group forms: prep may take long.
+        if folds := count_folds(settings, data.manifest):
+            summary = cross_validate(settings, folds, data, own)
+        else:
+            summary = train(settings, data, own)
+    if settings.fold is not None:
+        output = fold_folder(output, settings.fold)
     if summary.get("status") == "stopped":
         raise RunStopped(f"{settings.output} stopped at step {summary['steps']}.")
     return FitResult(output, summary, settings.model)

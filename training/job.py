@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
-from ..classifier.architectures import allow
+from ..classifier.ensemble import Ensemble
 from ..classifier.network import Network
-from ..classifier.saved import load_model
-from ..classifier.spec import ModelSpec
-from ..classifier.tasks import Calibration
+from ..classifier.prediction import Classifier
 from ..common.errors import UserError
 from ..common.logging import log
 from ..data_prep.shards.reader import PreparedData
+from ..data_prep.unlabelled import with_unlabelled
 from ..distributed.group import RankGroup, init_group
 from ..distributed.stopping import Stopped, StopRequests, StopVote, tell_batch_script
 from ..loading.loader import Loader
 from ..reports.history import read_summary
+from ..reports.out_of_fold import write_answers
 from .caching import cache_activations, cache_inputs
 from .first_model import FirstModel, fit_first_model, revised
 from .meter import Meter, Stopwatch
@@ -26,7 +26,6 @@ from .own_parts import OwnParts, per_sample
 from .run import folder
 from .run.background import BackgroundWriter
 from .run.checkpoints import Checkpointer, FileCheckpointer, NullCheckpointer, Stateful
-from .run.data import open_training_data
 from .run.resume import Start, find_start
 from .run.tracking import NullTracker, RunTracker, Tracker
 from .run.wandb_logger import WandbLogger
@@ -38,17 +37,17 @@ from .settings.inputs import ImageStatistics
 from .settings.memory import check_shape
 from .settings.resolved import ResolvedSettings
 from .settings.resources import check_batch, chosen, plan_step, set_up_runtime
-from .starting_weights import inherited_rows
+from .starting_weights import inherited_rows, send_models
 from .step.lora import add_lora
+from .step.teacher import Teacher
 from .step.train_step import TrainStep
 from .trainer import Trainer, TrainState
 
 
-def train(settings: TrainSettings, own: OwnParts) -> dict[str, Any]:
+def train(settings: TrainSettings, data: PreparedData, own: OwnParts) -> dict[str, Any]:
     """Returns the run's summary, whose status is `finished` or `stopped`."""
-    if settings.model:
-        allow(settings.model)
-    settings, data = open_training_data(settings)  # Before the group forms: prep may take long.
+    if settings.unlabelled:
+        data = with_unlabelled(data, settings.unlabelled)
     with init_group(settings.timeout) as group, ExitStack() as stack:
         if len(set(group.gather(data.manifest.fingerprint()))) > 1:
             raise UserError("The ranks found different data. Give every node the same --data.")
@@ -164,7 +163,9 @@ class Job:
     def _fit_first_model(self) -> FirstModel:
         asked, settings, network = self.asked, self.settings, self.network
         framings = [network.spec.preprocessing.framing]
-        is_open = self.record.awaits_probe and not (asked.framing or asked.init_from)
+        is_open = self.record.awaits_probe and not (
+            asked.framing or asked.init_from or asked.teacher
+        )
         if is_open and settings.head_samples and not settings.is_head_only(network):
             framings = self.group.broadcast_from_main(
                 lambda: ImageStatistics.of(self.data.split("train")).framings()
@@ -190,9 +191,9 @@ class Job:
         log.info("Chosen: %s", ", ".join(made))
 
     def _resolve(self) -> ResolvedSettings:
-        samples = self.data.manifest.splits["train"].samples
         recipe = self.record.recipe | {"transform": self.own.transform}
-        return ResolvedSettings.of(recipe, self.record.spec.preprocessing, samples)
+        train = self.data.manifest.splits["train"]
+        return ResolvedSettings.of(recipe, self.record.spec.preprocessing, train)
 
     def _trainer(self) -> Trainer:
         asked, settings, group, network = self.asked, self.settings, self.group, self.network
@@ -201,7 +202,9 @@ class Job:
         if settings.lora:
             add_lora(network, settings.lora, schedule.seed)
         plan = plan_step(asked.part(HardwareSettings), settings, network, hardware, group)
-        step = TrainStep(network, self.loss, settings, hardware, plan, group)
+        labelled = self.data.manifest.splits["train"].labelled
+        teacher = Teacher.of(asked.teacher, network.spec.task, labelled, hardware, group)
+        step = TrainStep(network, self.loss, settings, hardware, plan, group, teacher)
         if "position" in self.checkpoint:
             self._restore(step.parts())
         self.checkpoint.clear()  # Frees a second copy of the weights.
@@ -240,39 +243,35 @@ class Job:
 
     def _conclude(self, trainer: Trainer) -> None:
         """Score the best model on the test split, once, and write the report."""
-        output = self.asked.output
-
-        def read_best() -> tuple[ModelSpec, dict[str, Any], Calibration, bool]:
-            self.tracker.wait_for_best()
-            best = load_model(output)
-            lacks_scores = self.tracker.best_scores is None
-            return (
-                best.network.spec,
-                best.network.state_dict(),
-                best.metadata.calibration,
-                lacks_scores,
-            )
-
-        spec, weights, calibration, lacks_scores = self.group.broadcast_from_main(read_best)
-        best = Network(spec).to(self.group.device)
-        best.load_state_dict(weights)
-        val = trainer.score(best, "val", calibration) if lacks_scores else self.tracker.best_scores
-        if "test" in self.holdout.ids and (test := trainer.score(best, "test", calibration)):
+        output, evaluator = self.asked.output, self.evaluator
+        self.tracker.wait_for_best()
+        [best] = send_models(self.group, [output])
+        network, calibration = best.network, best.metadata.calibration
+        val = self.tracker.best_scores
+        if self.group.broadcast_from_main(lambda: val is None):
+            val = trainer.score(network, "val", calibration)
+        if "test" in self.holdout.ids and (test := trainer.score(network, "test", calibration)):
             trainer.log_scores("test", test)
             self.results["test"] = test.summary()
-        if samples := self.asked.familiar_samples:
-            with self.stopwatch.timing("validation"):
-                store_familiarity(best, self.evaluator, samples, output / "model")
-        if val:
-            from ..reports.report import write_report  # Only the main process pays for matplotlib.
+        with self.stopwatch.timing("validation"):
+            if samples := self.asked.familiar_samples:
+                labelled = self.data.manifest.splits["train"].labelled
+                store_familiarity(network, evaluator, min(samples, labelled), output / "model")
+            is_fold = self.asked.fold is not None
+            answers = evaluator.outputs(network, "val", calibration) if is_fold else []
+        if not val:
+            return
+        from ..reports.report import write_report  # Only the main process pays for matplotlib.
 
-            self.wandb.log_results(val)
-            self._summarise("running")
-            seen = self.loader.examples(self.settings.schedule)
-            write_report(
-                output, best.spec, val, self.data.split("val"), seen, self.holdout.ids["val"]
-            )
-            log.info("Best val %s The model is in %s", val.conclusion(), output / "model")
+        images, ids = self.data.split("val"), self.holdout.ids["val"]
+        if answers:
+            write_answers(output, [images.source_path(*at) for at in images.locate(ids)], *answers)
+        self.wandb.log_results(val)
+        self._summarise("running")
+        classifier = Classifier(Ensemble([best]), self.runtime.hardware)
+        seen = self.loader.examples(self.settings.schedule)
+        write_report(output, classifier, val, images, seen, ids)
+        log.info("Best val %s The model is in %s", val.conclusion(), output / "model")
 
     def _facts(self) -> dict[str, Any]:
         return {

@@ -34,7 +34,9 @@ def fit_linear_probe(
         features, targets = (column.to(group.device) for column in columns)
         kept = {name: each[kept_rows] for name, each in network.head.state_dict().items()}
         task, check_in = network.spec.task, lambda: main_is_fitting(True)
-        head = fit_linear(features, targets, task, loss, check_in, kept_rows, kept)
+        head = fit_linear(
+            features, targets, task, loss, None, ITERATIONS, check_in, kept_rows, kept
+        )
     while main_is_fitting(False):
         pass
     head = group.broadcast_from_main(lambda: head)
@@ -46,7 +48,9 @@ def fit_linear(
     targets: Tensor,
     task: Task,
     loss: Loss,
-    each_iteration: Callable[[], object],
+    penalty: float | None = None,
+    iterations: int = ITERATIONS,
+    each_iteration: Callable[[], object] = lambda: None,
     kept_rows: Sequence[int] = (),
     kept: Mapping[str, Tensor] = {},
 ) -> dict[str, Tensor]:
@@ -54,7 +58,7 @@ def fit_linear(
     centre = features.mean(0)
     scale = features.sub_(centre).std().clamp(min=1e-6)
     features /= scale
-    outputs, penalty = task.head_width, task.probe_penalty(features, targets) or PENALTY
+    outputs, penalty = task.head_width, penalty or task.probe_penalty(features, targets) or PENALTY
     weight = features.new_zeros(outputs, features.shape[1], requires_grad=True)
     bias = features.new_zeros(outputs, requires_grad=True)
     if rows := list(kept_rows):
@@ -63,7 +67,7 @@ def fit_linear(
         for each in (weight, bias):
             each.register_hook(lambda slope: slope.index_fill(0, slope.new_tensor(rows).long(), 0))
     optimizer = torch.optim.LBFGS(
-        [weight, bias], max_iter=ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
+        [weight, bias], max_iter=iterations, history_size=10, line_search_fn="strong_wolfe"
     )
 
     def objective() -> Tensor:

@@ -1,17 +1,22 @@
-"""The network that a new run starts from."""
+"""The networks that a run starts from, or reads."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from ..classifier.architectures import describe, self_contained
+from ..classifier.ensemble import member_folders
 from ..classifier.gate import GATE_NAME
 from ..classifier.network import Network
 from ..classifier.preprocessing import Preprocessing
-from ..classifier.saved import SavedModel, load_model
+from ..classifier.saved import ModelMetadata, SavedModel, load_model
 from ..classifier.spec import ModelSpec
-from ..common.errors import UserError, some_of
+from ..common.errors import UserError, first_line, some_of
 from ..common.logging import log
+from ..distributed.group import RankGroup
 from .settings.declared import TrainSettings
 from .settings.model_choice import architecture_of, intended_size, is_pretrained, parent_of
 
@@ -28,7 +33,7 @@ def starting_network(settings: TrainSettings, spec: ModelSpec) -> Network:
     try:
         return Network(spec, origin=architecture_of(settings), weights=settings.weights)
     except Exception as error:  # The hub and each file format have errors of their own.
-        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:120]}"
+        cause = first_line(error)
         if settings.weights:
             raise UserError(
                 f"{settings.weights} could not be read as weights of {spec.architecture} "
@@ -95,3 +100,17 @@ def fetch_weights(settings: TrainSettings) -> None:
         size = intended_size(settings)
         rule = Preprocessing((size, size), 1, "bicubic", [0], [1], size)
         starting_network(settings, ModelSpec(architecture_of(settings), ["a", "b"], rule))
+
+
+def send_models(group: RankGroup, runs: Sequence[Path]) -> list[SavedModel]:
+    """On each rank's device. Only the main process reads them, since only it may see them."""
+    read = [load_model(each) for each in member_folders(runs)] if group.is_main else []
+
+    def packed(model: SavedModel) -> tuple[Path, ModelSpec, dict[str, Any], ModelMetadata]:
+        return model.folder, model.network.spec, model.network.state_dict(), model.metadata
+
+    for folder, spec, weights, metadata in group.broadcast_from_main(lambda: [*map(packed, read)]):
+        if not group.is_main:
+            read.append(SavedModel(folder, Network(spec).eval(), metadata, None))
+            read[-1].network.load_state_dict(weights)
+    return [replace(m, network=m.network.to(group.device), familiarity=None) for m in read]

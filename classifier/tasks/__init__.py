@@ -16,6 +16,8 @@ from ..metrics.scores import Scores as Scores
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From a batch's logits and targets to one loss for each sample."""
+OutOfFoldProbe = Callable[[Loss], Tensor]
+"""From a loss to each sample's logits, by a linear probe that did not see the sample."""
 WEIGHT_POWERS = {"none": 0.0, "sqrt": 0.5, "balanced": 1.0}
 """For each `class_weights`, the power of its rarity by which a class is weighted."""
 
@@ -91,6 +93,9 @@ class Task(ABC):
     def scores(self, outcomes: Sequence[Tensor], calibration: Calibration | None) -> Scores:
         """Without a calibration, the one that fits best is found."""
 
+    def scores_of(self, outputs: Tensor, targets: Tensor, pooled: Calibration) -> Scores:
+        return self.scores(self.outcomes(self.logits_of(outputs), targets, pooled), pooled)
+
     def choose_selection(self, asked: str | None, manifest: Manifest) -> str:
         """The metric by which a new run picks its best model."""
         if asked not in (None, "loss", *self.metrics):
@@ -118,6 +123,30 @@ class Task(ABC):
     @abstractmethod
     def outputs(self, logits: Tensor, calibration: Calibration) -> Tensor:
         """What prediction and every export give, in operations that every export has."""
+
+    @abstractmethod
+    def logits_of(self, outputs: Tensor) -> Tensor:
+        """The inverse of `outputs`, under a `pooled` calibration."""
+
+    @abstractmethod
+    def pooled(self, calibrations: Sequence[Calibration]) -> Calibration:
+        """For the mean of several models' outputs, which are calibrated already."""
+
+    @abstractmethod
+    def imitation_loss(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+        """For each sample, how far a student's answer lies from its teacher's."""
+
+    @abstractmethod
+    def evidence(self, logits: Tensor, outputs: Tensor) -> Tensor:
+        """For each image, what speaks for the answer in `outputs`. A heat map shows its source."""
+
+    @abstractmethod
+    def doubt(self, probe: OutOfFoldProbe, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """For each sample, how likely its target is wrong, and the target to suggest."""
+
+    @abstractmethod
+    def label_of(self, target: Tensor) -> str | list[str] | float:
+        """One target, as the user would write it."""
 
     @abstractmethod
     def affine(self, calibration: Calibration) -> tuple[Tensor, Tensor]:

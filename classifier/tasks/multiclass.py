@@ -1,18 +1,21 @@
 """One class for each image."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, kl_div
 
 from ...data_prep.shards.manifest import Manifest
 from ..metrics.multiclass import MulticlassScores
-from . import WEIGHT_POWERS, Calibration, Loss, Task
+from . import WEIGHT_POWERS, Calibration, Loss, OutOfFoldProbe, Task
 
 CANDIDATE_TEMPERATURES = tuple(np.geomspace(0.1, 10, 41).round(3).tolist())
+SOFTENING = 2.0  # Distillation's temperature, which brings out the teacher's second choices.
+PRIOR_IMAGES, PRIOR_NOISE = 20, 0.2
 EVEN_RATIO = 2  # Of the commonest class to the rarest.
 
 
@@ -112,6 +115,35 @@ class Multiclass(Task):
         temperature: float = calibration["temperature"]
         return (logits / temperature).softmax(1)
 
+    def logits_of(self, outputs: Tensor) -> Tensor:
+        return outputs.clamp(min=torch.finfo(outputs.dtype).tiny).log()
+
+    def pooled(self, calibrations: Sequence[Calibration]) -> Calibration:
+        return {"temperature": 1.0}
+
+    def imitation_loss(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+        own, wanted = ((each / SOFTENING).log_softmax(1) for each in (logits, teacher_logits))
+        return SOFTENING**2 * kl_div(own, wanted, reduction="none", log_target=True).sum(1)
+
+    def evidence(self, logits: Tensor, outputs: Tensor) -> Tensor:
+        return logits.gather(1, outputs.argmax(1, keepdim=True))[:, 0] - logits.mean(1)
+
+    def doubt(self, probe: OutOfFoldProbe, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """A first probe shows which classes get which labels by mistake. The second allows for that
+        (forward correction), and Bayes' rule weighs its answer against the label."""
+        guesses = probe(partial(cross_entropy, reduction="none"))
+        chances = _label_chances(guesses.softmax(1), targets)
+
+        def corrected(logits: Tensor, labels: Tensor) -> Tensor:
+            return -(logits.log_softmax(1) + chances[labels]).logsumexp(1)
+
+        posterior = (probe(corrected) + chances[targets]).double().softmax(1)
+        others = posterior.scatter(1, targets[:, None], 0)
+        return others.sum(1), others.argmax(1)
+
+    def label_of(self, target: Tensor) -> str:
+        return self.classes[int(target)]
+
     def affine(self, calibration: Calibration) -> tuple[Tensor, Tensor]:
         ones = torch.ones(self.head_width)
         return ones / calibration["temperature"], 0 * ones
@@ -127,3 +159,13 @@ class Multiclass(Task):
 
 def _temperatures(calibration: Calibration | None) -> Sequence[float]:
     return [calibration["temperature"]] if calibration else CANDIDATE_TEMPERATURES
+
+
+def _label_chances(probabilities: Tensor, labels: Tensor) -> Tensor:
+    """The log of the chance of each label (rows), given each true class (columns)."""
+    classes = probabilities.shape[1]
+    counts = (labels * classes + probabilities.argmax(1)).bincount(minlength=classes**2)
+    # A few imagined images, mostly labelled rightly, stand in where a class has few.
+    imagined = PRIOR_IMAGES * torch.eye(classes).lerp(torch.tensor(1 / classes), PRIOR_NOISE)
+    counts = counts.view(classes, classes) + imagined
+    return (counts / counts.sum(0)).log()

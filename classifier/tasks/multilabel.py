@@ -1,6 +1,7 @@
 """Any number of tags for each image, each with a probability and a threshold of its own."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ...data_prep.shards.manifest import Manifest
 from ..metrics.multilabel import MultilabelScores, average_precisions
-from . import WEIGHT_POWERS, Calibration, Loss, Task
+from . import WEIGHT_POWERS, Calibration, Loss, OutOfFoldProbe, Task
 
 CALIBRATION_ITERATIONS = 100
 PRIOR_DEVIATIONS = (1.0, 3.0)  # Of a tag's log scale and of its bias, which few images barely fix.
@@ -28,8 +29,8 @@ class Multilabel(Task):
         train = manifest.splits["train"]
         present = torch.tensor(train.class_counts, device=device).float()
         # Smoothing towards a half would drown a rare tag.
-        shares = present / train.samples
-        odds_against = (train.samples - present).clamp(min=1) / present.clamp(min=1)
+        shares = present / train.labelled
+        odds_against = (train.labelled - present).clamp(min=1) / present.clamp(min=1)
         weights = odds_against ** WEIGHT_POWERS[class_weights]
 
         def losses(logits: Tensor, tags: Tensor) -> Tensor:
@@ -71,6 +72,31 @@ class Multilabel(Task):
 
     def description(self, calibration: Calibration) -> dict[str, Any]:
         return super().description(calibration) | {"thresholds": calibration["thresholds"]}
+
+    def logits_of(self, outputs: Tensor) -> Tensor:
+        return outputs.logit(torch.finfo(outputs.dtype).eps)
+
+    def pooled(self, calibrations: Sequence[Calibration]) -> Calibration:
+        thresholds = torch.tensor([each["thresholds"] for each in calibrations]).mean(0)
+        unchanged = {"scales": [1.0] * self.head_width, "biases": [0.0] * self.head_width}
+        return unchanged | {"thresholds": thresholds.tolist()}
+
+    def imitation_loss(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+        wanted = teacher_logits.sigmoid()
+        return binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(1)
+
+    def evidence(self, logits: Tensor, outputs: Tensor) -> Tensor:
+        return (logits * outputs).sum(1)
+
+    def doubt(self, probe: OutOfFoldProbe, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """That of the image's most doubtful tag, present or absent."""
+        logits = probe(lambda logits, tags: self.imitation_loss(logits, tags.logit()))
+        doubts = (self.outputs(logits, _calibrate(logits, targets)) - targets).abs()
+        highest = doubts.amax(1, keepdim=True)
+        return highest[:, 0], (targets - (doubts >= highest.clamp(max=0.5)).float()).abs()
+
+    def label_of(self, target: Tensor) -> list[str]:
+        return list(compress(self.classes, target.tolist()))
 
     def affine(self, calibration: Calibration) -> tuple[Tensor, Tensor]:
         return torch.tensor(calibration["scales"]), torch.tensor(calibration["biases"])

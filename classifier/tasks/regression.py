@@ -1,5 +1,6 @@
 """One number for each image. The network sees it standardised; users see their own units."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,10 @@ from torch import Tensor
 from ...common.errors import UserError
 from ...data_prep.shards.manifest import Manifest, Target
 from ..metrics.regression import RegressionScores, r_squared
-from . import Calibration, Loss, Task
+from . import Calibration, Loss, OutOfFoldProbe, Task
 
 CANDIDATE_PENALTIES = tuple(0.01 * 2.0**power for power in range(14))
+LABEL_DIGITS = 5
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,29 @@ class Regression(Task):
 
     def description(self, calibration: Calibration) -> dict[str, Any]:
         return super().description(calibration) | {"target": self.target.name}
+
+    def logits_of(self, outputs: Tensor) -> Tensor:
+        return (outputs - self.target.mean) / self.target.std
+
+    def pooled(self, calibrations: Sequence[Calibration]) -> Calibration:
+        return {}
+
+    def imitation_loss(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+        return _losses(logits, teacher_logits[:, 0])
+
+    def evidence(self, logits: Tensor, outputs: Tensor) -> Tensor:
+        return (logits * self.logits_of(outputs).sign())[:, 0]  # What leads away from the mean.
+
+    def doubt(self, probe: OutOfFoldProbe, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """A half where the error is three times the root mean square of all."""
+        answers = probe(_losses)[:, 0]
+        squares = (answers - targets).square()
+        return squares / (squares + 9 * squares.mean()).clamp(min=1e-12), answers
+
+    def label_of(self, target: Tensor) -> float:
+        # Standardising in float32 left noise in the last digits.
+        decimals = LABEL_DIGITS - math.ceil(math.log10(self.target.std))
+        return round(float(self.outputs(target.double(), {})), decimals) + 0.0
 
     def affine(self, calibration: Calibration) -> tuple[Tensor, Tensor]:
         return torch.tensor([self.target.std]), torch.tensor([self.target.mean])

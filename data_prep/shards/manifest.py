@@ -60,6 +60,11 @@ class Split:
     """Of the stored images, in pixels."""
     shards: list[Shard]
 
+    @property
+    def labelled(self) -> int:
+        """How many samples, from the first on, have a label."""
+        return self.samples
+
 
 @dataclass(frozen=True)
 class Target:
@@ -70,14 +75,14 @@ class Target:
     std: float
 
 
-def meta_row(task: Task, classes: int) -> np.dtype[np.void]:
+def meta_row(task: Task, classes: int, has_folds: bool) -> np.dtype[np.void]:
     """A `.meta` file is these rows and nothing else. A class is in the index."""
     fields: list[Any] = [("fingerprint", FINGERPRINT), ("family", "<u4")]
     if task == "multilabel":
         fields.append(("target", "u1", ((classes + 7) // 8,)))
     elif task == "regression":
         fields.append(("target", "<f8"))
-    return np.dtype(fields)
+    return np.dtype(fields + [("fold", "<i4")] * has_folds)
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,10 @@ class Manifest:
     target: Target | None = None
     decoding: Decoding = field(default_factory=Decoding)
     format_version: int = FORMAT_VERSION
+    has_drawn_val: bool = False
+    """Whether `prep` set the validation images aside, and not the user."""
+    folds: list[str] = field(default_factory=list)
+    """As a fold column names them."""
 
     @classmethod
     def parse(cls, content: bytes, origin: str) -> Self:

@@ -28,14 +28,9 @@ class _Step(Protocol):
 StepT = TypeVar("StepT", bound=_Step)
 
 
-def _shards_of(samples: Samples, ids: NDArray[np.int64]) -> list[Shard]:
-    numbers = np.unique(samples.shard_starts.searchsorted(ids, side="right") - 1)
-    return [samples.shards[number] for number in numbers]
-
-
 def prefetch(samples: Samples, ids: NDArray[np.int64]) -> None:
     """Begin to fetch the shards of samples that are about to be read in order."""
-    shards = _shards_of(samples, ids)
+    shards = samples.stored_shards(ids)
     fitting = np.cumsum([shard.size for shard in shards]) <= samples.store.prefetch_bytes
     samples.store.prefetch(shards[: fitting.sum()])
 
@@ -54,7 +49,7 @@ def prefetching(samples: Samples, steps: Iterable[StepT]) -> Iterator[StepT]:
             is_far_enough = bytes_ahead >= store.prefetch_bytes or len(waiting) >= MOST_STEPS_AHEAD
             if is_far_enough or (step := next(upcoming, None)) is None:
                 break
-            shards = [shard for shard in _shards_of(samples, step.ids) if shard not in asked_for]
+            shards = [shard for shard in samples.stored_shards(step.ids) if shard not in asked_for]
             asked_for.update(shards)
             store.prefetch(shards)
             waiting.append((step, sum(shard.size for shard in shards)))

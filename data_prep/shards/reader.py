@@ -102,6 +102,11 @@ class PreparedData:
         origin = f"{store.location}/{MANIFEST_NAME}"
         self.manifest = Manifest.parse(store.read_file(MANIFEST_NAME), origin)
 
+    @property
+    def whole(self) -> "PreparedData":
+        """As it is stored."""
+        return self
+
     def split(self, name: str) -> "Samples":
         if name not in self.manifest.splits:
             present = ", ".join(self.manifest.splits)
@@ -113,8 +118,10 @@ class Samples:
     """One split. A sample's id is its place in it, counting through the shards in order."""
 
     def __init__(self, store: Store, manifest: Manifest, split: str) -> None:
-        shards = manifest.splits[split].shards
-        store.check(shards)
+        store.check(manifest.splits[split].shards)
+        self._lay_out(store, manifest, manifest.splits[split].shards)
+
+    def _lay_out(self, store: Store, manifest: Manifest, shards: list[Shard]) -> None:
         self.store, self.manifest, self.shards = store, manifest, shards
         self.shard_starts = np.cumsum([0, *(shard.samples for shard in shards)])
         self.index = lru_cache(INDEXES_KEPT)(self._read_index)
@@ -127,6 +134,11 @@ class Samples:
         """Each sample's shard number, and its row in that shard's index."""
         numbers = self.shard_starts.searchsorted(ids, side="right") - 1
         return list(zip(numbers.tolist(), (ids - self.shard_starts[numbers]).tolist(), strict=True))
+
+    def stored_shards(self, ids: NDArray[np.int64]) -> list[Shard]:
+        """Those of the store that hold these samples."""
+        numbers = np.unique(self.shard_starts.searchsorted(ids, side="right") - 1)
+        return [self.shards[number] for number in numbers]
 
     def rows(self, ids: NDArray[np.int64]) -> NDArray[np.void]:
         """Each sample's row of its shard's index."""
@@ -186,6 +198,12 @@ class Samples:
         files = np.concatenate([index[["image_size", "image_crc32"]] for index in indexes])
         return np.unique(files, return_inverse=True)[1]
 
+    def folds(self) -> NDArray[np.int64]:
+        """Each sample's place in the manifest's `folds`, or -1."""
+        if not self.manifest.folds:
+            return np.full(len(self), -1)
+        return self._meta_column("fold").astype(np.int64)
+
     def _image_file(self, number: int, row: int) -> bytes:
         shard, entry = self.shards[number], self.index(number)[row]
         content = self.store.read_range(shard, entry["image_offset"], entry["image_size"])
@@ -212,7 +230,7 @@ class Samples:
         return np.frombuffer(self._read_checked(shard.index_name, shard.index_sha256), INDEX_ROW)
 
     def _read_meta(self, shard: Shard) -> NDArray[np.void]:
-        row = meta_row(self.manifest.task, len(self.manifest.classes))
+        row = meta_row(self.manifest.task, len(self.manifest.classes), bool(self.manifest.folds))
         return np.frombuffer(self._read_checked(shard.meta_name, shard.meta_sha256), row)
 
     def _read_checked(self, name: str, sha256: str | None) -> bytes:

@@ -44,11 +44,14 @@ class Plan(NamedTuple):
 def plan_shards(split: str, members: Numbers, selection: Selection, most: int) -> Iterator[Plan]:
     """Shards of even size, in one fixed shuffle of the split's images."""
     shuffled, key = np.random.RandomState(0).permutation(members), 0
+    folds = {name: number for number, name in enumerate(selection.folds)}
     for number, part in enumerate(np.array_split(shuffled, math.ceil(len(members) / most))):
         paths = [selection.entries[member].path for member in part.tolist()]
         name = f"{split}-{number:06}.tar"
         records, targets = selection.records[part], selection.targets
-        meta = np.zeros(len(part), meta_row(targets.task, len(targets.classes)))
+        meta = np.zeros(len(part), meta_row(targets.task, len(targets.classes), bool(folds)))
+        if folds:
+            meta["fold"] = [folds.get(selection.entries[member].fold, -1) for member in part]
         meta["fingerprint"], meta["family"] = records["fingerprint"], selection.families[part]
         labels = selection.labels[part].tolist()
         answers = [targets.in_json(label) for label in labels]

@@ -14,7 +14,7 @@ from .class_names import name_classes
 from .exclusions import find_excluded, find_masks
 from .files import find_files
 from .folders import by_folder, by_pattern
-from .listing import Cause, Listing, Skipped
+from .listing import Cause, Entry, Listing, Skipped
 from .named import by_name, dataset_named
 from .siblings import grouped
 from .split_names import SPLITS
@@ -56,6 +56,16 @@ def list_source(source: str, settings: PrepSettings, for_scoring: bool = False) 
     if settings.group_pattern:
         listing.entries = grouped(listing.entries, settings.group_pattern)
     return listing
+
+
+def list_unlabelled(source: str) -> Listing:
+    """Every image of a folder, in one class that means nothing."""
+    prefix = f"{Path(source)}/"
+    paths = list(filter(is_image_file, find_files(str(Path(source)))))
+    if not paths:
+        raise UserError(f"{source} holds no images. Check the path, and unpack any archive.")
+    entries = [Entry(path.removeprefix(prefix), "unlabelled", "train") for path in paths]
+    return Listing(entries, contents=lambda: paths)
 
 
 def _with_own_labels(listing: Listing, settings: PrepSettings, are_names: bool) -> Listing:

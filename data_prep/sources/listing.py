@@ -17,6 +17,7 @@ from ..settings import Task
 Content = str | bytes | NDArray[np.uint8]
 """The path of an image file, the bytes of one, or pixels."""
 BETWEEN_TAGS = "\n"
+NO_FOLD = ("", "-1", "-1.0")
 
 
 class Entry(NamedTuple):
@@ -25,6 +26,7 @@ class Entry(NamedTuple):
     """A class, tags with `BETWEEN_TAGS` between them, or a number."""
     split: str | None
     group: str = ""
+    fold: str = ""
 
 
 class Cause(Enum):
@@ -74,6 +76,11 @@ class Listing:
         labels = {entry.label for entry in self.entries}
         names = {name for label in labels for name in self.names_in(label)}
         return sorted(names, key=lambda name: (place.get(name, len(place)), _natural(name), name))
+
+    def folds(self) -> list[str]:
+        """What a fold column calls the folds of the training images."""
+        names = {entry.fold for entry in self.entries if entry.split in ("train", None)}
+        return sorted(names - set(NO_FOLD), key=_natural)
 
     def names_in(self, label: str) -> list[str]:
         if self.task == "multiclass":

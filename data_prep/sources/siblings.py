@@ -41,7 +41,7 @@ def find_siblings(entries: list[Entry], by_label: bool, by_name: bool) -> list[l
     versions: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     exported = set()
     plain = []
-    for number, (path, label, _, _) in enumerate(entries):
+    for number, (path, label, *_) in enumerate(entries):
         name, scope = path.rpartition("/")[2], label if by_label else ""
         if not (by_name or HINT.search(name.lower())):
             plain.append(number)
@@ -53,7 +53,7 @@ def find_siblings(entries: list[Entry], by_label: bool, by_name: bool) -> list[l
             exported |= {(scope, match[1])} if match[1] == _stem(name) else set()
     # `cat_aug_1` and `cat_aug_2` are of one image only if there is a `cat`.
     for number in plain if versions else ():
-        path, label, _, _ = entries[number]
+        path, label, *_ = entries[number]
         if (key := (label if by_label else "", _stem(path.rpartition("/")[2]))) in versions:
             versions[key].append(number)
             exported.add(key)

@@ -76,7 +76,7 @@ def _check(arguments: argparse.Namespace) -> None:
 def _onnx_content(deployed: "Deployed", arguments: argparse.Namespace) -> bytes:
     from ...export.onnx_file import assemble, checked_model, trace
 
-    labelled = open_labelled(arguments, deployed.spec) if arguments.int8 else None
+    labelled = open_labelled(arguments, [deployed.model]) if arguments.int8 else None
     network = trace(deployed)
     model = checked_model(deployed, network)
     if labelled:

@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
     model = open_model(arguments.run, arguments.model)
     spec = model.network.spec
     gate.check_accept(arguments.accept, spec.task)
-    data, split, ids = labelled = open_labelled(arguments, spec)
+    data, split, ids = labelled = open_labelled(arguments, [model])
     with evaluating(model, data, {split: ids}) as evaluator:
         unset = gate.Gate(arguments.accept, 0, rejects_unfamiliar=not arguments.allow_unfamiliar)
         columns = evaluator.collect(

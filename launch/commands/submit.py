@@ -96,6 +96,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.sweep:
         script, words = "sweep", [str(arguments.sweep), str(runs[0].output)]
         flags.append(f"--array=1-{len(trials)}")
+    elif runs[0].fold is None and (folds := _count_folds(runs[0], prepared[runs[0].data])):
+        script = "folds"
+        flags.append(f"--array=0-{folds - 1}")
     command = sbatch_command(script, [*flags, *arguments.sbatch], [*words, *arguments.words])
     shown = [re.sub(r"\w+://.*", lambda url: without_credentials(url[0]), word) for word in command]
     if arguments.dry_run:
@@ -114,7 +117,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _train_settings(words: list[str]) -> TrainSettings:
     parser = Parser(prog="shardtune train")
     train.add_arguments(parser)
-    arguments = parser.parse_args(words)
+    arguments = parser.parse_words(words)
     if arguments.nproc:
         raise UserError("A job has a process for each GPU. Pass --gpus-per-node, not --nproc.")
     return train.settings_from(arguments)
@@ -131,6 +134,14 @@ def _check_model(settings: TrainSettings, ranks: int) -> None:
         raise UserError(f"There is no file {settings.weights}. Check --weights.")
     if settings.batch_size:
         check_batch(settings.batch_size, ranks)
+
+
+def _count_folds(settings: TrainSettings, data: PreparedData | None) -> int:
+    from ...training.run.folds import count_folds
+
+    if not data and settings.fold_column not in (None, "off") and not settings.folds:
+        raise UserError("The array needs the number of folds. Give --folds, or prepared shards.")
+    return count_folds(settings, data.manifest) if data else settings.folds or 0
 
 
 def _advice(settings: TrainSettings, data: PreparedData | None, gpus: int) -> str | None:

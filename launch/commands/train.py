@@ -2,11 +2,13 @@
 
 import argparse
 import os
+import shlex
 import signal
 import sys
 from pathlib import Path
 
 from ...common.errors import UserError
+from ...common.logging import log
 from ...data_prep.location import names_shards
 from ...data_prep.settings import PrepSettings
 from ...training.settings.declared import RIVALS, TrainSettings
@@ -14,19 +16,39 @@ from ..flags import add_settings, read_settings, read_yaml
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 LABEL_SOURCES = ("labels", "label_pattern")
+FOREMOST = (
+    "data",
+    "output",
+    "labels",
+    "effort",
+    "model",
+    "epochs",
+    "image_size",
+    "batch_size",
+    "folds",
+    "init_from",
+)
+EXAMPLE = """Fine-tune a model on a folder of images that has a subfolder for each class:
+
+  shardtune train --data photos --output run
+
+All else is chosen from the images. The same command resumes a run that was stopped."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    parser.usage, parser.description = "%(prog)s --data DIR [settings]", EXAMPLE
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    add_settings(parser, TrainSettings, FOREMOST)
+    launch = parser.add_argument_group("launch")
+    launch.add_argument(
         "--config", metavar="FILE", type=Path, help=f"a YAML file of settings, or {_recipe_names()}"
     )
-    parser.add_argument(
+    launch.add_argument(
         "--nproc",
         type=int,
         metavar="N",
         help="how many ranks to start [the GPUs that the batch can feed]",
     )
-    add_settings(parser, TrainSettings)
 
 
 def _recipe_names() -> str:
@@ -63,7 +85,12 @@ def run(arguments: argparse.Namespace) -> None:
     is_rank = "WORLD_SIZE" in os.environ
     if not is_rank:
         from ..ranks import count_ranks, start_ranks
+        from ..side_by_side import gpus_for_folds, train_side_by_side
 
+        if not arguments.nproc and (shares := gpus_for_folds(settings)):
+            train_side_by_side(settings, shares, arguments.typed)
+            _say_what_is_next(settings)
+            return
         if (ranks := count_ranks(arguments.nproc, settings)) > 1:
             start_ranks(ranks, arguments.typed)
             return
@@ -78,3 +105,17 @@ def run(arguments: argparse.Namespace) -> None:
         # A launcher would take a rank's exit code for a crash, and kill the others.
         if not is_rank:
             sys.exit(128 + signal.SIGTERM)
+    else:
+        if settings.fold is None:
+            _say_what_is_next(settings)
+
+
+def _say_what_is_next(settings: TrainSettings) -> None:
+    from ...classifier.architectures import is_own
+
+    run = settings.output
+    for title, name in (("Report", "report.html"), ("Out-of-fold answers", "out_of_fold.csv")):
+        if (run / name).exists():
+            log.info("%s: %s", title, run / name)
+    own = ["--model", settings.model] if settings.model and is_own(settings.model) else []
+    log.info("Next: %s", shlex.join(["shardtune", "predict", str(run), "IMAGES", *own]))

@@ -6,11 +6,11 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from runs import train
+from runs import BATCHNORM_NET, train
 from support import photo, shardtune
 
 from shardtune.classifier import familiarity, load
-from shardtune.classifier.familiarity import Familiarity
+from shardtune.classifier.familiarity import Familiarity, Gaussians
 from shardtune.training.run.data import data_of
 
 STRIPES = np.indices((40, 48, 3)).sum(0) // 3 % 2 * 255
@@ -32,7 +32,7 @@ def test_the_distance_is_mahalanobis_to_the_nearest_class():
     sphere = familiarity.SHRINKAGE * covariance.trace() / 20
     gaps = asked[:, None] - means
     expected = (gaps @ (covariance / sphere + torch.eye(20)).inverse() * gaps).sum(2).amin(1)
-    own = Familiarity.fit(features, labels, others).distances(others)
+    own = Gaussians.fit(features, labels)(others)
     torch.testing.assert_close(own.double(), expected, rtol=0.01, atol=0)
 
 
@@ -40,15 +40,26 @@ def test_the_distance_is_mahalanobis_to_the_nearest_class():
 def test_few_familiar_images_are_marked(held_out):
     random, shares = torch.Generator().manual_seed(0), []
     for _ in range(20):
-        fitted = Familiarity.fit(*clusters(180, random), clusters(held_out, random)[0])
-        shares.append(fitted(clusters(500, random)[0]).float().mean())
-        assert fitted(torch.rand(50, 20, generator=random)).all()
+        (features, labels), (others, _) = clusters(180, random), clusters(held_out, random)
+        fitted = Familiarity.fit([features], labels, [others])
+        shares.append(fitted([clusters(500, random)[0]]).float().mean())
+        assert fitted([torch.rand(50, 20, generator=random)]).all()
     assert np.mean(shares) < 0.05
+
+
+def test_either_layer_can_find_an_image_unfamiliar():
+    random = torch.Generator().manual_seed(0)
+    (features, labels), (others, _) = clusters(180, random), clusters(50, random)
+    fitted, odd = Familiarity.fit([features] * 2, labels, [others] * 2), torch.rand(50, 20)
+    assert fitted([others, odd]).all()
+    assert fitted([odd, others]).all()
 
 
 @pytest.fixture(scope="module")
 def run(data, tmp_path_factory):
-    run = train(data, tmp_path_factory.mktemp("runs") / "run", "--flip-average")
+    run = tmp_path_factory.mktemp("runs") / "run"
+    train(data, run, *BATCHNORM_NET, "--epochs", 6, "--flip-average")
+    assert len(load(run).model.familiarity.layers) == 2
     assert shardtune("gate", run, "--accept", "red", "green").returncode == 0
     return run
 

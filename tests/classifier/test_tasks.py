@@ -125,7 +125,7 @@ def test_the_regression_probe_is_as_good_as_a_cross_validated_ridge(noise):
     truths = features.sum(1) / 10
     targets = truths + noise * torch.randn(1200, generator=random)
     loss = task.loss(manifest(), 0, "none", CPU)
-    head = fit_linear(features[:200].clone(), targets[:200], task, loss, lambda: None)
+    head = fit_linear(features[:200].clone(), targets[:200], task, loss)
     answers = features[200:] @ head["weight"][0] + head["bias"]
     ridge = RidgeCV(np.geomspace(1, 1e5, 30)).fit(features[:200], targets[:200])
     best = reference.r2_score(truths[200:], ridge.predict(features[200:]))

@@ -9,7 +9,7 @@ from support import photo
 from shardtune.common.errors import UserError
 from shardtune.data_prep.fingerprints import FINGERPRINT, distinct, matches
 from shardtune.data_prep.location import open_data
-from shardtune.data_prep.settings import PrepSettings
+from shardtune.data_prep.settings import PrepSettings, Purpose
 from shardtune.data_prep.shards.reader import LocalStore, PreparedData
 from shardtune.data_prep.tones import Decoding
 
@@ -22,7 +22,7 @@ def write(folder, images, suffix="png", **options):
 
 
 def scored(folder, stored_size=256):
-    data = open_data(str(folder), PrepSettings(stored_size=stored_size), for_scoring=True)
+    data = open_data(str(folder), PrepSettings(stored_size=stored_size), Purpose.SCORING)
     return data.split("test").fingerprints()
 
 

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from support import photo
 
 from shardtune.data_prep.location import open_data
-from shardtune.data_prep.settings import PrepSettings
+from shardtune.data_prep.settings import PrepSettings, Purpose
 
 FOLDERS = {"train": "train", "validation": "val", "test": "test"}
 
@@ -51,7 +51,7 @@ def test_a_table_means_only_the_files_beside_it(source, imagefolder, prep):
     truth = imagefolder("csv")
     (source / "test/0.png").unlink()
     settings = PrepSettings(labels=source / "test/metadata.csv")
-    data = open_data(str(source), settings, for_scoring=True)
+    data = open_data(str(source), settings, Purpose.SCORING)
     assert {name: split.samples for name, split in data.manifest.splits.items()} == {"test": 5}
     samples = data.split("test")
     for row in range(5):

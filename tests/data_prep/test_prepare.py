@@ -15,7 +15,7 @@ from support import write_photos
 
 from shardtune.data_prep import prepare, reuse, workers
 from shardtune.data_prep.reuse import prepared_folder
-from shardtune.data_prep.settings import PrepSettings
+from shardtune.data_prep.settings import PrepSettings, Purpose
 from shardtune.data_prep.shards.reader import LocalStore, PreparedData
 from shardtune.data_prep.shards.writer import tar_header
 
@@ -163,6 +163,6 @@ def test_a_changed_source_gets_new_shards_and_the_old_ones_stay(source, put, mon
 def test_scoring_keeps_every_image_of_even_one_class(source, tmp_path):
     shutil.copytree(source / "train/red", tmp_path / "new/red")
     shutil.copy(tmp_path / "new/red/0.png", tmp_path / "new/red/again.png")
-    folder = prepared_folder(str(tmp_path / "new"), PrepSettings(), for_scoring=True)
+    folder = prepared_folder(str(tmp_path / "new"), PrepSettings(), Purpose.SCORING)
     splits = PreparedData(LocalStore(folder)).manifest.splits
     assert {name: split.samples for name, split in splits.items()} == {"test": 16}

@@ -10,7 +10,7 @@ from support import write_photos
 
 from shardtune.common.errors import UserError
 from shardtune.data_prep.location import open_data
-from shardtune.data_prep.settings import PrepSettings
+from shardtune.data_prep.settings import PrepSettings, Purpose
 from shardtune.data_prep.shards.pins import pin, unpin
 
 
@@ -79,4 +79,4 @@ def test_prep_settings_beside_shards_must_be_their_own(source, tmp_path, prep):
         open_data(shards, PrepSettings(labels=other, val_fraction=0.2))
     with pytest.raises(UserError, match="--stored-size"):
         open_data(shards, PrepSettings(stored_size=64))
-    assert open_data(shards, PrepSettings(stored_size=64), for_scoring=True)
+    assert open_data(shards, PrepSettings(stored_size=64), Purpose.SCORING)

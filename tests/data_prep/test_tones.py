@@ -12,7 +12,7 @@ from support import photo
 from shardtune.common.errors import UserError
 from shardtune.data_prep.images import read_image
 from shardtune.data_prep.location import open_data
-from shardtune.data_prep.settings import PrepSettings
+from shardtune.data_prep.settings import PrepSettings, Purpose
 from shardtune.data_prep.tones import Decoding
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -85,7 +85,7 @@ def test_scoring_uses_the_window_of_the_model(source, prep, refusal):
     write_deep(source / "a", 0, 1000, range(3))
     write_deep(source / "b", 0, 1000, range(3, 6))
     model = Decoding((0, 2000))
-    raw = open_data(str(source), PrepSettings(), for_scoring=True, decoding=model)
+    raw = open_data(str(source), PrepSettings(), Purpose.SCORING, decoding=model)
     assert stored(raw)["a/0.tif"].max() == 128
     with pytest.raises(UserError, match=r"--grey-window 0\.0 2000\.0"):
         open_data(str(prep().out), PrepSettings(), decoding=model)

@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image, ImageCms
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from runs import train
 from support import need, photo, shardtune
 
@@ -18,14 +17,6 @@ from shardtune.export.web import RUNTIME_VERSION, write_site
 
 ROOT = Path(__file__).parents[2]
 RUNTIME = ROOT / "node_modules/onnxruntime-web"
-PATIENCE_MS = 120_000
-CHROMIUM_FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
 
 
 @pytest.fixture(scope="module")
@@ -49,22 +40,6 @@ def publish(tmp_path_factory):
 @pytest.fixture(scope="module")
 def address(publish, gated_model):
     return publish(gated_model)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    need(chromium, "chromium")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(viewport={"width": 360, "height": 720}, has_touch=True) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        yield context.new_page()
 
 
 def shown(page):

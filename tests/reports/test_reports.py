@@ -5,12 +5,12 @@ from html import escape
 
 import pytest
 import torch
-from models import RULE
+from models import save_colour_model
 from PIL import Image
 from runs import summary, train, words
 from support import photo, shardtune, write_photos
 
-from shardtune.classifier.spec import ModelSpec
+from shardtune.classifier import load
 from shardtune.classifier.tasks.multiclass import Outcomes
 from shardtune.data_prep.shards.reader import LocalStore, PreparedData
 from shardtune.reports import report
@@ -47,20 +47,21 @@ def test_the_report_shows_the_surest_mistakes_first_and_names_as_text(tmp_path):
     labels = torch.tensor([val.label(*place) for place in places])
     logits = torch.eye(3)[labels]
     logits[1], logits[4] = logits[1].roll(1), 5 * logits[4].roll(1)
-    spec = ModelSpec("lenet5", ["<script>x</script>", "b", "c"], RULE)
+    classes = ["<script>x</script>", "b", "c"]
+    classifier = load(save_colour_model(tmp_path / "model", classes))
     run, seen = write_run(tmp_path / "run"), torch.zeros(4, 32, 32, 3, dtype=torch.uint8)
 
-    write_report(run, spec, scores_of(logits, labels, spec.classes), val, seen)
+    write_report(run, classifier, scores_of(logits, labels, classes), val, seen)
 
     page = (run / "report.html").read_text()
     assert page.index(val.source_path(*places[4])) < page.index(val.source_path(*places[1]))
     assert val.source_path(*places[0]) not in page
-    assert page.count("<img") == page.count('src="data:') == 1 + 2 + 4
+    assert page.count("<img") == page.count('src="data:') == 1 + 2 * 2 + 4
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
     assert "66.7%" in page
     assert "These are 2 of 2" in page
-    assert f"taken for <b>{escape(spec.classes[logits[4].argmax()])}</b>" in page
+    assert f"taken for <b>{escape(classes[logits[4].argmax()])}</b>" in page
     assert val.source_path(*places[4]) in (run / "mistakes.csv").read_text().splitlines()[1]
     with Image.open(run / "curves.png") as curves:
         assert curves.format == "PNG"

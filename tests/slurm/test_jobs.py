@@ -83,12 +83,20 @@ def test_each_trial_of_a_sweep_meets_its_own_end(cluster, settings):
     assert "--epochs cannot be 'many'" in cluster.log(failing)
 
 
+def test_an_array_trains_the_folds_and_the_last_sums_them_up(cluster, settings):
+    run = cluster.folder / "folds"
+    words = [SCRIPTS / "folds.sbatch", *settings, "--output", run, "--folds", 2, "--epochs", 1]
+    array = cluster.sbatch("--array=0-1", *words)
+    assert [cluster.outcome(f"{array}_{fold}") for fold in (0, 1)] == [("COMPLETED", 0)] * 2
+    assert (summary(run)["status"], summary(run)["val"]["samples"]) == ("finished", 240)
+
+
 def test_one_node_without_gpus_fails_once(cluster, settings):
-    words = ["--gpus-per-node=0", SCRIPTS / "one-node.sbatch", *settings]
+    words = ["--gpus-per-node=0", SCRIPTS / "one-node.sbatch", *settings, "--epochs=many"]
     job = cluster.sbatch(*words)
     assert cluster.outcome(job) == ("FAILED", 0)
     assert "1 node(s) with 1 process(es)" in cluster.log(job)
-    assert "--output is required" in cluster.log(job)
+    assert "--epochs cannot be 'many'" in cluster.log(job)
 
 
 def test_an_exclusive_job_starts_as_many_ranks_as_gpus_were_asked_for(cluster):

@@ -42,6 +42,11 @@ def test_a_sweep_has_a_task_for_each_trial_and_checks_them_all():
     assert "--lr cannot be 'fast'" in shardtune("submit", "--sweep", "trials", "--", *RUN).stderr
 
 
+def test_folds_become_an_array():
+    flags, script, _ = dry_run("--", *RUN, "--folds", 5)
+    assert (flags[-1], script) == ("--array=0-4", "folds")
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

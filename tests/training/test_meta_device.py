@@ -52,7 +52,9 @@ def assemble(data, monkeypatch):
         images = ImageStatistics.of(shards.split("train"))
         network = Network(choose_spec(asked, shards.manifest, images))
         recipe = choose_recipe(asked, shards.manifest, network)
-        settings = ResolvedSettings.of(recipe, network.spec.preprocessing, 50)
+        settings = ResolvedSettings.of(
+            recipe, network.spec.preprocessing, shards.manifest.splits["train"]
+        )
         network.to(META).freeze_stages(settings.frozen_stages)
         if settings.lora:
             add_lora(network, settings.lora, 0)

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ...classifier.architectures import allow
+from ...classifier.saved import fold_folders
 from ...common.errors import UserError
 from ...common.logging import log
+from ...data_prep.folds import fold_of
 from ...data_prep.location import names_shards, open_data
 from ...data_prep.settings import PrepSettings
 from ...data_prep.shards.folder import check_outside_source
@@ -16,10 +19,13 @@ from ..settings.declared import TrainSettings
 from ..settings.defaults import default_batch_size
 from ..settings.model_choice import with_room_to_crop
 from .folder import RECORD_NAME, Origin, RunRecord, read_record
+from .overwriting import starts_anew
 
 
 def open_training_data(settings: TrainSettings) -> tuple[TrainSettings, PreparedData]:
     """The settings that the shards were prepared with, and the shards."""
+    if settings.model:
+        allow(settings.model)
     if not names_shards(settings.data):
         check_outside_source(settings.output, settings.data)
         if begun := _as_begun(settings):
@@ -33,8 +39,10 @@ def open_training_data(settings: TrainSettings) -> tuple[TrainSettings, Prepared
 
 def _as_begun(settings: TrainSettings) -> tuple[TrainSettings, PreparedData] | None:
     """An unfinished run goes on with its own shards, whatever has become of their source."""
-    record = _record_in(settings.output)
-    if record is None or read_summary(settings.output).get("status") == "finished":
+    begun = map(_record_in, [settings.output, *fold_folders(settings.output)])
+    record = next(filter(None, begun), None)
+    is_finished = read_summary(settings.output).get("status") == "finished"
+    if record is None or is_finished or starts_anew(settings):
         return None
     if "stored_size" not in settings.model_fields_set:
         stored_size = record.origin.settings().stored_size
@@ -47,16 +55,22 @@ def _as_begun(settings: TrainSettings) -> tuple[TrainSettings, PreparedData] | N
 
 def planned_batch_size(settings: TrainSettings, data: PreparedData) -> int:
     """What the run has or will get, for choosing its ranks before any has started."""
-    if record := _record_in(settings.output):
+    if not settings.overwrite and (record := _record_in(settings.output)):
         return int(record.recipe["batch_size"])
     return settings.batch_size or default_batch_size(data.manifest.splits["train"].samples)
 
 
 def data_of(run: Path) -> PreparedData:
-    """The data that a run was trained on: where it last read it, or else prepared again."""
+    """The labelled data that a run was trained on."""
     record = _record_in(run)
     if record is None:
         raise UserError(f"{run} does not say what it was trained on. Name some images with --data.")
+    data, recipe = _find_again(record, run), record.recipe
+    return data if recipe["fold"] is None else fold_of(data, recipe["folds"], recipe["fold"])
+
+
+def _find_again(record: RunRecord, run: Path) -> PreparedData:
+    """Where the run last read it, or else prepared again."""
     origin = record.origin
     for location in _places(record.prepared_data, origin, run):
         if data := _open_if_the_runs(record, location):

@@ -12,6 +12,8 @@ from typing import Any, Self
 
 import yaml
 
+from ...classifier.ensemble import member_folders
+from ...classifier.saved import FOLDS_NAME, model_folder, read_folds, weights_hash
 from ...classifier.spec import ModelSpec
 from ...common.atomic import PARTIAL_SUFFIX, write_json, write_text
 from ...common.errors import UserError
@@ -19,6 +21,7 @@ from ...common.locks import locked
 from ...common.logging import log
 from ...common.ownership import check_folder, names_in
 from ...common.versions import check_version
+from ...data_prep.fingerprints import short_hash
 from ...data_prep.location import without_credentials
 from ...data_prep.settings import PrepSettings
 from ...data_prep.shards.pins import pin
@@ -73,19 +76,22 @@ class RunRecord:
     spec: ModelSpec
     awaits_probe: bool = False
     """Whether the linear probe has yet to revise the recipe and the framing."""
+    teaching_fingerprint: str = ""
+    """Of the teachers' weights and the unlabelled images."""
     format_version: int = FORMAT_VERSION
 
     @classmethod
     def new(cls, asked: TrainSettings, recipe: Recipe, spec: ModelSpec, data: PreparedData) -> Self:
         return cls(
             id=secrets.token_hex(6),
-            data_fingerprint=data.manifest.fingerprint(),
+            data_fingerprint=data.whole.manifest.fingerprint(),
             prepared_data=absolute(data.store.location),
             origin=Origin.of(asked.data, asked, asked.output),
             requested=requested(asked),
             recipe=recipe,
             spec=spec,
             awaits_probe=True,
+            teaching_fingerprint=teaching_fingerprint(asked, data),
         )
 
     @classmethod
@@ -152,6 +158,14 @@ def requested(settings: RecipeSettings) -> Recipe:
     return settings.model_dump(mode="json", include=set(RecipeSettings.model_fields))
 
 
+def teaching_fingerprint(settings: TrainSettings, data: PreparedData) -> str:
+    if not settings.teacher:
+        return ""
+    hashes = [weights_hash(model_folder(each)) for each in member_folders(settings.teacher)]
+    unlabelled = data.manifest.fingerprint("train") if settings.unlabelled else ""
+    return f"{short_hash(''.join([*hashes, unlabelled]).encode()):016x}"
+
+
 def absolute(source: str) -> str:
     """A source as it can be found from anywhere, and safe to write down."""
     return str(Path(source).resolve()) if Path(source).exists() else without_credentials(source)
@@ -163,6 +177,11 @@ def read_record(output: Path) -> RunRecord | None:
     try:
         return RunRecord.parse(json.loads(path.read_bytes()), output)
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
+        if folds := read_folds(output):
+            raise UserError(
+                f"{output} holds a run of {folds['folds']} folds. Repeat its command to resume it, "
+                "choose another --output, or add --overwrite."
+            ) from error
         names = names_in(output)
         if {CONFIG_NAME, METRICS_NAME, "checkpoints"} <= names:
             raise UserError(
@@ -170,7 +189,9 @@ def read_record(output: Path) -> RunRecord | None:
                 f"or start a new run from this one's best model with --init-from {output}."
             ) from error
         locks = (name for name in names if name.startswith(LOCK_NAME))
-        check_folder(output, (*locks, f".{RECORD_NAME}{PARTIAL_SUFFIX}"))
+        check_folder(
+            output, (*locks, *(f".{name}{PARTIAL_SUFFIX}" for name in (RECORD_NAME, FOLDS_NAME)))
+        )
         return None
 
 
@@ -195,9 +216,14 @@ def refuse_differences(record: RunRecord, settings: TrainSettings, data: Prepare
     if differences:
         raise UserError(
             f"{settings.output} holds another run: {'; '.join(differences)}. "
-            "Repeat its command to resume it, or choose another --output."
+            "Repeat its command to resume it, choose another --output, or add --overwrite."
         )
-    if data.manifest.fingerprint() != record.data_fingerprint:
+    if teaching_fingerprint(settings, data) != record.teaching_fingerprint:
+        raise UserError(
+            f"The teacher or the unlabelled images have changed since {settings.output} began. "
+            "Restore them to resume it, choose another --output, or add --overwrite."
+        )
+    if data.whole.manifest.fingerprint() != record.data_fingerprint:
         raise UserError(
             f"{settings.output} holds a run on other data than {absolute(settings.data)} has now. "
             f"Choose another --output, and add --init-from {settings.output} to go on from its "

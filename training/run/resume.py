@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from ...classifier.ensemble import check_same_answers, member_folders
+from ...classifier.saved import FOLDS_NAME, load_model, read_folds
 from ...common.logging import log
 from ...data_prep.shards.reader import PreparedData
 from ...reports.history import read_summary
@@ -16,6 +18,7 @@ from ..starting_weights import starting_network
 from . import folder
 from .checkpoints import read_newest
 from .folder import RunRecord
+from .overwriting import clear, starts_anew
 
 
 @dataclass(frozen=True)
@@ -28,16 +31,19 @@ class Start:
 def find_start(settings: TrainSettings, data: PreparedData, stack: ExitStack) -> Start | None:
     """None if the run has already finished. Holds the run's folder until `stack` closes."""
     output = settings.output
-    folder.read_record(output)  # Before the lock file is put among someone else's files.
+    replaces_folds = settings.overwrite and bool(read_folds(output))
+    if not replaces_folds:
+        folder.read_record(output)  # Before the lock file is put among someone else's files.
     stack.enter_context(folder.holding(output))
-    record = folder.read_record(output)
-    if record is None:
-        images = ImageStatistics.of(data.split("train"))
-        network = starting_network(settings, choose_spec(settings, data.manifest, images))
-        recipe = choose_recipe(settings, data.manifest, network)
-        return Start(
-            RunRecord.new(settings, recipe, network.spec, data), {"network": network.state_dict()}
-        )
+    record = None if replaces_folds else folder.read_record(output)
+    if record is None or starts_anew(settings):
+        start = _new_start(settings, data)  # First, so that a mistake in it deletes nothing.
+        if record or replaces_folds:
+            clear(output, settings)
+            folder.write_launch(start.record, settings, data, {})
+        if replaces_folds:
+            (output / FOLDS_NAME).unlink()
+        return start
 
     folder.refuse_differences(record, settings, data)
     if read_summary(output).get("status") == "finished":
@@ -51,6 +57,18 @@ def find_start(settings: TrainSettings, data: PreparedData, stack: ExitStack) ->
     log.info("Resuming %s from step %d.", output, checkpoint["position"]["step"])
     has_first_model = checkpoint["position"].get("begun", True)  # Version 1 also saved before it.
     return Start(record, checkpoint if has_first_model else {"network": checkpoint["network"]})
+
+
+def _new_start(settings: TrainSettings, data: PreparedData) -> Start:
+    images = ImageStatistics.of(data.split("train"))
+    spec = choose_spec(settings, data.manifest, images)
+    for teacher in member_folders(settings.teacher):
+        theirs = load_model(teacher).network.spec
+        check_same_answers(spec.task, "The data", theirs.task, f"the teacher {teacher}")
+    network = starting_network(settings, spec)
+    recipe = choose_recipe(settings, data.manifest, network)
+    record = RunRecord.new(settings, recipe, network.spec, data)
+    return Start(record, {"network": network.state_dict()})
 
 
 def _froze_batchnorm_in_version_1(settings: TrainSettings, record: RunRecord) -> bool:

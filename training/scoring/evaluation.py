@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...classifier.ensemble import Ensemble
 from ...classifier.hardware import Hardware
 from ...classifier.network import Network
 from ...classifier.preprocessing import Preprocessing
@@ -50,6 +51,15 @@ class Evaluator:
             self.held_out.get(split),
         )
         return task.scores(outcomes, calibration) if self.group.is_main else None
+
+    def outputs(self, network: Network, split: str, calibration: Calibration) -> list[Tensor]:
+        """The calibrated outputs for the images that count, and their targets."""
+
+        def compute(batch: Batch) -> tuple[Tensor, Tensor]:
+            logits = network.predict_logits(batch.inputs)
+            return network.spec.task.outputs(logits, calibration), batch.targets
+
+        return self.collect(network, split, compute, self.held_out.get(split))
 
     def features(self, network: Network, split: str, most: int | None = None) -> list[Tensor]:
         """What the head sees of each image, and its target."""
@@ -98,6 +108,29 @@ def evaluating(
         with Loader(data, list(held_out), spec, group, workers=default_workers(group)) as loader:
             batch_size = inference_batch(group, spec.preprocessing.shape)
             yield Evaluator(loader, group, hardware, batch_size, held_out=held_out)
+
+
+def score_ensemble(
+    ensemble: Ensemble, data: PreparedData, split: str, ids: Ids, precision: str
+) -> Scores | None:
+    """Only the main process gets the scores."""
+    task, (first, *others) = ensemble.task, ensemble.members
+    if not others:
+        with evaluating(first, data, {split: ids}, precision) as evaluator:
+            return evaluator.score(first.network, split, ensemble.calibration)
+    targets: list[Tensor] = []
+
+    def outputs(model: SavedModel) -> Tensor:
+        with evaluating(model, data, {split: ids}, precision) as evaluator:
+            columns = evaluator.outputs(model.network, split, model.metadata.calibration)
+        model.network.cpu()
+        if evaluator.group.is_main:
+            targets[:] = targets or columns[1:]  # In the first one's order of the classes.
+            return columns[0]
+        return torch.empty(0, task.head_width)
+
+    mean = ensemble.mean(map(outputs, ensemble.members))
+    return task.scores_of(mean, targets[0], ensemble.calibration) if targets else None
 
 
 def _tabulate(batches: Iterable[Sequence[Tensor]], rows: int) -> list[Tensor]:

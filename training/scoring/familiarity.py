@@ -14,13 +14,13 @@ MOST_VALIDATION_SAMPLES = 256
 
 
 def store_familiarity(network: Network, evaluator: Evaluator, samples: int, folder: Path) -> None:
-    def embed(batch: Batch) -> tuple[Tensor, Tensor]:
-        _, features = network.logits_and_embedding(batch.inputs, averages_flips=False)
-        return features, network.spec.task.groups(batch.targets)
+    def embed(batch: Batch) -> list[Tensor]:
+        _, embeddings = network.logits_and_embeddings(batch.inputs, averages_flips=False)
+        return [network.spec.task.groups(batch.targets), *embeddings]
 
     train = np.arange(min(samples, evaluator.loader.length("train")))
     val = evaluator.held_out["val"][:MOST_VALIDATION_SAMPLES]
     known = evaluator.collect(network, "train", embed, train)
     held_out = evaluator.collect(network, "val", embed, val)
     if evaluator.group.is_main:
-        write_familiarity(folder, Familiarity.fit(known[0], known[1], held_out[0]))
+        write_familiarity(folder, Familiarity.fit(known[1:], known[0], held_out[1:]))

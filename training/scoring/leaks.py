@@ -1,6 +1,7 @@
 """Keeping the images that a model was trained on, and their copies, out of its scores."""
 
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from ...classifier.ensemble import member_folders
 from ...classifier.saved import WEIGHTS_NAME, model_folder
 from ...classifier.trained_on import read_trained_on, write_trained_on
 from ...common.errors import UserError
@@ -19,7 +21,13 @@ from ..run.data import data_of
 from ..settings.declared import TrainSettings
 
 
-def trained_on(run_or_model: Path) -> Fingerprints | None:
+def trained_on(runs_or_models: Iterable[Path]) -> Fingerprints | None:
+    """What any of them was trained on. None if none of them says."""
+    known = [each for each in map(_trained_on, runs_or_models) if each is not None]
+    return distinct(np.concatenate(known)) if known else None
+
+
+def _trained_on(run_or_model: Path) -> Fingerprints | None:
     """From the model, or for one that has no fingerprints, from its run's data."""
     folder = model_folder(run_or_model)
     if (known := read_trained_on(folder)) is not None:
@@ -46,8 +54,8 @@ def held_out(data: PreparedData, split: str, known: Fingerprints | None) -> Ids:
 
 def nothing_to_score() -> UserError:
     return UserError(
-        "No image is left to score. Give --data some that the model was not trained on, "
-        "or count these with --include-trained."
+        "No image is left to score. Give --data some that neither the model nor any that it came "
+        "from was trained on, or count these with --include-trained."
     )
 
 
@@ -67,7 +75,8 @@ class Holdout:
         # A run that began without fingerprints goes on scoring what it scored.
         if known is None and not (folder / WEIGHTS_NAME).exists():
             known = data.split("train").fingerprints()
-            if settings.init_from and (inherited := trained_on(settings.init_from)) is not None:
+            parents = [*filter(None, [settings.init_from]), *member_folders(settings.teacher)]
+            if (inherited := trained_on(parents)) is not None:
                 known = np.concatenate([known, inherited])
             unwritten = known = distinct(known)
         ids = {

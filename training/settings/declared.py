@@ -6,8 +6,10 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from ...common.settings import Settings
-from ...data_prep.settings import PrepSettings
+from ...data_prep.settings import PrepSettings, Repeated
+from ...data_prep.shards.urls import Url
 
+MOST_FOLDS = 100
 RIVALS = (
     ("lr", "relative_lr"),
     ("lr", "head_lr"),
@@ -19,7 +21,17 @@ class PathSettings(Settings):
     data: str
     """A prepared folder or its URL, or anything that `shardtune prep` takes."""
     output: Path
-    """The run's folder. The same command again resumes the run in it."""
+    """The run's folder. The same command again resumes the run in it. [runs/NAME_OF_DATA]"""
+    overwrite: bool = Field(default=False, exclude=True)
+    """Start anew in place of the run in --output. Only files that shardtune wrote are deleted."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _output_is_named_after_the_data(cls, values: Any) -> Any:
+        if values.get("output") or not isinstance(data := values.get("data"), str):
+            return values
+        url = Url.parse(data)
+        return values | {"output": Path("runs", Path(url.folder if url else data).resolve().name)}
 
 
 class ModelSettings(Settings):
@@ -126,7 +138,23 @@ class AugmentationSettings(Settings):
     """CutMix's alpha, such as 1."""
 
 
-class RecipeSettings(AugmentationSettings, OptimizationSettings, ModelSettings):
+class FoldSettings(Settings):
+    folds: int | None = Field(default=None, ge=2, le=MOST_FOLDS)
+    """Cross-validate: train this many models, each validated on another fold of the images."""
+    fold: int | None = Field(default=None, ge=0)
+    """Train only this one of the folds, counted from 0."""
+
+
+class DistillationSettings(Settings):
+    teacher: Repeated[Path] = ()
+    """Learn from the answers of this run too. Repeat it for an ensemble."""
+    unlabelled: Path | None = None
+    """A folder of further images, which only --teacher labels."""
+
+
+class RecipeSettings(
+    DistillationSettings, FoldSettings, AugmentationSettings, OptimizationSettings, ModelSettings
+):
     """What decides the result, and so may not change when a run resumes."""
 
 
@@ -196,4 +224,6 @@ class TrainSettings(
                 raise ValueError(f"`{first}` and `{second}` are both set. Choose one.")
         if self.pretrained is False and (self.weights or self.init_from):
             raise ValueError("`--pretrained false` would ignore the weights given. Leave it out.")
+        if self.unlabelled and not self.teacher:
+            raise ValueError("--unlabelled images need a --teacher to label them. Give one.")
         return self

@@ -18,8 +18,9 @@ from .resolved import HELD_BY_SPEC, Recipe
 RISING_SIXTHS = (4, 4, 4, 4, 4, 4, 5)  # Of the image size, which the last eighth of the steps has.
 SMALLEST_RISING_SIZE = 96
 CROP_SCALE = 0.7
-USUAL_GAP, WIDE_GAP = 0.25, 0.35  # Of the linear probe's score from a perfect one.
+NARROW_GAP, USUAL_GAP, WIDE_GAP = 0.1, 0.25, 0.35  # Of the linear probe's score from a perfect one.
 DEEPER_SHARE = 0.2
+MOST_HASTE = 3.5
 LEAST_BATCHNORM_BATCH = 4
 BASE_BATCH = 32
 MOST_HEAD_SAMPLES = 65_536  # Bounds the memory that their features take.
@@ -52,13 +53,14 @@ def choose_recipe(
     network: Network,
     probe_quality: float | None = None,
 ) -> Recipe:
-    """Called again once the linear probe is scored, which can change depth and length."""
+    """Called again once the linear probe is scored, which can change depth, length and rate."""
     train, parent = manifest.splits["train"], parent_of(settings)
     pretrained = is_pretrained(settings)
     needs_head = pretrained and not (parent and network.spec.task.is_known_to(parent.task))
     head_only = settings.freeze == "backbone"
     head_samples = _head_samples(settings, manifest, network, needs_head)
-    gap = 1 - probe_quality if probe_quality is not None and not head_only else USUAL_GAP
+    probe_gap = 1 - probe_quality if probe_quality is not None and not head_only else None
+    gap = USUAL_GAP if probe_gap is None else probe_gap
     epochs = _epochs(train.samples, network, pretrained, EFFORTS[settings.effort].length, gap)
 
     size = network.spec.preprocessing.size
@@ -88,10 +90,11 @@ def choose_recipe(
         "weight_decay": 0.05 if settings.optimizer == "adamw" else 1e-4,
     }
     if settings.lr is None:
-        choices |= _learning_rates(settings, network, pretrained, batch_size)
+        choices |= _learning_rates(settings, network, pretrained, batch_size, probe_gap)
     given = settings.model_dump(mode="json", include=ONLY_FOR_EPOCHS, exclude_defaults=True)
     wants_epochs = any(value != choices.get(name) for name, value in given.items())
     head_is_enough = head_only and head_samples >= train.samples and not wants_epochs
+    head_is_enough &= not settings.teacher
     choices["epochs"] = 0 if head_is_enough else epochs
     asked = settings.part(RecipeSettings).model_dump(mode="json", exclude=set(HELD_BY_SPEC))
     recipe = {name: choices.get(name) if value is None else value for name, value in asked.items()}
@@ -108,7 +111,7 @@ def _head_samples(
         return settings.head_samples
     is_all = settings.freeze == "backbone"
     wanted = MOST_HEAD_SAMPLES if is_all else max(1024, 16 * len(manifest.classes))
-    most = min(MOST_HEAD_SAMPLES, manifest.splits["train"].samples)
+    most = min(MOST_HEAD_SAMPLES, manifest.splits["train"].labelled)
     return min(wanted, most) if needs_head and is_linear else 0
 
 
@@ -147,7 +150,7 @@ def _rising_sizes(size: int) -> list[int]:
 
 
 def _learning_rates(
-    settings: TrainSettings, network: Network, pretrained: bool, batch_size: int
+    settings: TrainSettings, network: Network, pretrained: bool, batch_size: int, gap: float | None
 ) -> dict[str, float]:
     is_relative = settings.relative_lr or settings.head_lr
     if settings.optimizer == "sgd" and not is_relative:
@@ -158,6 +161,8 @@ def _learning_rates(
         return {"lr": 2e-3}
     # BatchNorm undoes a change of scale in the layer before it, so such models take larger steps.
     rate = 0.02 if network.batchnorms() and not freezes_batchnorm(settings) else 0.002
-    rate = round(rate * math.sqrt(min(2, batch_size / BASE_BATCH)), 4)
+    # Small steps keep good features, but would take too long to mend poor ones.
+    haste = min(MOST_HASTE, max(1, gap / NARROW_GAP)) if gap and not network.batchnorms() else 1
+    rate = round(rate * haste * math.sqrt(min(2, batch_size / BASE_BATCH)), 4)
     head_lr = HEAD_LR * (settings.relative_lr or rate) / rate
     return {"relative_lr": rate, "head_lr": float(f"{head_lr:.3g}")}

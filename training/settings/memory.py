@@ -15,7 +15,8 @@ from ...distributed.group import RankGroup
 ACTIVATION_SHARE = 0.5  # Of what the weights and caches leave; the rest is scratch space.
 STATE_BYTES_PER_WEIGHT = 18  # Its gradient, Adam's two moments, an average and a 16-bit copy.
 WORKING_BYTES_PER_PIXEL = 512  # The widest maps, which even a frozen layer needs.
-CPU_INFERENCE_BATCH = 16  # A small batch's activations stay in the processor's cache.
+CPU_INFERENCE_PIXELS = 16 * 192**2  # The activations of so many stay in the processor's cache.
+CPU_INFERENCE_BATCHES = 8, 64
 MOST_INFERENCE_BATCH = 512
 
 
@@ -29,7 +30,8 @@ def free_bytes(group: RankGroup) -> int:
 
 def inference_batch(group: RankGroup, shape: tuple[int, int]) -> int:
     if group.device.type == "cpu":
-        return CPU_INFERENCE_BATCH
+        least, most = CPU_INFERENCE_BATCHES
+        return min(most, max(least, _power_of_two(CPU_INFERENCE_PIXELS / math.prod(shape))))
     image_bytes = 2 * WORKING_BYTES_PER_PIXEL * math.prod(shape)
     return min(MOST_INFERENCE_BATCH, _power_of_two(free_bytes(group) / 4 / image_bytes))
 

@@ -4,6 +4,7 @@ import math
 import re
 
 from ...classifier.architectures import allow, describe, is_own
+from ...classifier.ensemble import member_folders
 from ...classifier.preprocessing import Preprocessing
 from ...classifier.saved import model_folder, read_spec
 from ...classifier.spec import ModelSpec
@@ -29,6 +30,12 @@ def parent_of(settings: TrainSettings) -> ModelSpec | None:
             "Leave out --model."
         )
     return parent
+
+
+def teacher_of(settings: TrainSettings) -> ModelSpec | None:
+    """The first of the models that `--teacher` names."""
+    teachers = [read_spec(model_folder(each)) for each in member_folders(settings.teacher)]
+    return teachers[0] if teachers else None
 
 
 def architecture_of(settings: TrainSettings) -> str:
@@ -87,7 +94,8 @@ def choose_spec(settings: TrainSettings, manifest: Manifest, images: ImageStatis
     architecture, parent = architecture_of(settings), parent_of(settings)
     known = describe(architecture)
     size = intended_size(settings, images.size)
-    framing = settings.framing or (parent.preprocessing.framing if parent else "stretch")
+    framed_like = parent or teacher_of(settings)
+    framing = settings.framing or (framed_like.preprocessing.framing if framed_like else "stretch")
     if settings.image_size:
         shape = settings.image_size[0], settings.image_size[1]
     elif parent:
@@ -101,7 +109,7 @@ def choose_spec(settings: TrainSettings, manifest: Manifest, images: ImageStatis
         shape=shape,
         framing=framing,
         crop=min(known.crop_pct, 1.0) if framing == "center" and images.size > TINY_IMAGE else 1.0,
-        fill=parent.preprocessing.fill if parent else images.border_colour,
+        fill=framed_like.preprocessing.fill if framed_like else images.border_colour,
         interpolation="bilinear" if known.interpolation == "bilinear" else "bicubic",
         mean=list(known.mean),
         std=list(known.std),

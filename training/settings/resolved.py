@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 from ...classifier.network import Network
 from ...classifier.preprocessing import Preprocessing
+from ...data_prep.shards.manifest import Split
 from ...loading.augmentation import Augmentation
 from ...loading.mixing import Mixing
 from ...loading.schedule import Schedule
@@ -43,6 +44,7 @@ class ResolvedSettings:
     class_weights: str
     patience: float
     continues_a_run: bool
+    has_teacher: bool
 
     @property
     def has_first_model(self) -> bool:
@@ -52,10 +54,12 @@ class ResolvedSettings:
         return self.frozen_stages >= len(network.stages()) - 1
 
     @classmethod
-    def of(cls, recipe: Recipe, preprocessing: Preprocessing, train_samples: int) -> Self:
+    def of(cls, recipe: Recipe, preprocessing: Preprocessing, train: Split) -> Self:
         resized = tuple(map(preprocessing.at_size, recipe["train_sizes"]))
         values = recipe | {
-            "samples": train_samples,
+            "samples": train.samples,
+            "head_samples": min(recipe["head_samples"], train.labelled),
+            "has_teacher": bool(recipe["teacher"]),
             "preprocessings": resized or (preprocessing,),
             "freeze_batchnorm": bool(recipe["freeze_batchnorm"]),
             "val_at_train_size": bool(recipe["val_at_train_size"]),

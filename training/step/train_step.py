@@ -22,6 +22,7 @@ from .acceleration import TrainingPass
 from .depthwise import speed_up_depthwise
 from .ema import Ema
 from .optimizer import ScheduledOptimizer
+from .teacher import Teacher
 
 
 class TrainStep:
@@ -33,8 +34,9 @@ class TrainStep:
         hardware: Hardware,
         plan: StepPlan,
         group: RankGroup,
+        teacher: Teacher | None = None,
     ) -> None:
-        self.network = network
+        self.network, self._teacher = network, teacher
         self._loss, self._config, self._mixing = loss, settings.step, settings.mixing
         self._plan, self._group = plan, group
         if plan.batchnorm == "sync":
@@ -89,10 +91,14 @@ class TrainStep:
             torch.cuda.manual_seed(seed)
 
     def _accumulate(self, batch: Batch) -> Tensor:
-        inputs, weighted_targets = self._mixing.apply(batch)
+        teacher = self._teacher
+        weights = teacher.labels_weights(batch) if teacher else batch.weights
+        inputs, weighted_targets = self._mixing.apply(batch, weights)
         logits = self._replica(inputs)
         self._group.watchdog.reach_milestone()
-        losses = [self._loss(logits, targets) @ weights for targets, weights in weighted_targets]
+        losses = [self._loss(logits, targets) @ shares for targets, shares in weighted_targets]
+        if teacher:
+            losses.append(teacher.loss(inputs, logits, batch.weights))
         loss = sum(losses[1:], losses[0])
         self._scaler.scale(loss * self._group.size).backward()  # DDP divides by the ranks.
         metric = self.network.spec.task.measure(logits.detach(), batch.targets) @ batch.weights

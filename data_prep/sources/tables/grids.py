@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ....common.errors import UserError, some_of
+from ....common.spreadsheet import from_text
 from ...images import IMAGE_SUFFIX
 from ..files import check_file, read_text
 
@@ -67,7 +68,9 @@ def read_grid(path: Path, encoding: str, is_image: Callable[[str], bool]) -> Gri
 
 
 def _rows(lines: Iterable[tuple[int, Iterable[str]]]) -> Iterator[Row]:
-    rows = (Row(n, tuple(sys.intern(cell.strip()) for cell in cells)) for n, cells in lines)
+    rows = (
+        Row(n, tuple(sys.intern(from_text(cell.strip())) for cell in cells)) for n, cells in lines
+    )
     return (row for row in rows if any(row.cells))
 
 

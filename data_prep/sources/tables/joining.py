@@ -49,7 +49,7 @@ def by_tables(
         ]
 
     labelled = {entry.path for entry in listing.entries} if bare or uncovered else seen
-    for path, _, split, _ in (entry for entry in bare if entry.path not in labelled):
+    for path, _, split, *_ in (entry for entry in bare if entry.path not in labelled):
         cause = Cause.UNLABELLED if split == "test" else Cause.NO_LABEL
         listing.skipped.append(Skipped(path, cause, "listed without one"))
     unlisted = (entry.path for entry in rest if entry.path not in labelled)
@@ -98,7 +98,8 @@ def _merge(
         label = _together(labels) if len(labels) > 1 else "".join(labels)
         groups = sorted({each.group for each in said if each.group})
         places = product(splits or [folders.above(path, label)], groups or [""])
-        entries = [Entry(path, label, *place) for place in places]
+        fold = max(each.fold for each in said)
+        entries = [Entry(path, label, *place, fold) for place in places]
         (bare if lists == said else listing.entries).extend(entries)
         several += entries[:1] if len(labels) > 1 else []
         repeats += len(written) > len(labels)

@@ -22,6 +22,7 @@ class Mention(NamedTuple):
     """None in a list without labels."""
     split: str | None
     group: str
+    fold: str
 
 
 class TableReader:
@@ -58,11 +59,10 @@ class TableReader:
             if len(paths) > 1:
                 raise table.error(row, f"{name!r} could be {some_of(paths)}. Write its whole path.")
             if paths:
-                label = table.label(row)
+                label = sys.intern(table.label(row))
                 group = sys.intern(row.cell(table.columns["group"]).casefold())
-                yield Mention(
-                    paths[0], sys.intern(label) if table.has_labels else None, split, group
-                )
+                fold = row.cell(table.columns["fold"])
+                yield Mention(paths[0], label if table.has_labels else None, split, group, fold)
             else:
                 detail = f"no such image, on line {row.line} of {table.path.name}"
                 yield Skipped(name, Cause.MISSING, detail)

@@ -18,9 +18,10 @@ HEADINGS = {
     "label": re.compile(r"(label|class|category|target|species|breed|diagnosis)s?(name|id)?"),
     "split": re.compile(r"split|partition|isvalid"),
     "group": re.compile(r"(group|patient|subject|animal|individual|person|lesion|case)(id)?"),
+    "fold": re.compile(r"(k|cv)?fold(id)?"),
 }
 LESSER_LABEL_HEADING = re.compile(r"(choice|tag)s?")
-NO_TAG_HEADING = re.compile(r"^is.?valid$|(?<![a-z])id$", re.I)
+NO_TAG_HEADING = re.compile(r"^is.?valid$|^k?fold$|(?<![a-z])id$", re.I)
 YES = re.compile(r"1([.,]0*)?(e\+?0+)?|true|yes|y|x", re.I)
 NO = re.compile(r"0([.,]0*)?(e\+?0+)?|false|no|n|", re.I)
 LEAST_SHARE_OF_FLAGS = 0.8
@@ -187,6 +188,8 @@ class Table:
             likely = self._file_columns(named)
         elif role == "label":
             likely = named or self._headed(LESSER_LABEL_HEADING) or self._label_columns()
+        elif role == "fold":
+            likely = list(filter(self._holds_folds, named))[:1]
         else:
             likely = named or [n for n in self.free if role == "split" and self._holds_splits(n)]
         if len(likely) > 1:
@@ -214,6 +217,10 @@ class Table:
     def _holds_numbers(self, column: int) -> bool:
         return all(map(is_number, filter(has_value, self._values(column))))
 
+    def _holds_folds(self, column: int) -> bool:
+        is_headed = HEADINGS["fold"].fullmatch(squeezed(self.heading(column)))
+        return bool(is_headed) and self._holds_numbers(column)
+
     def _holds_folder_names(self, column: int) -> bool:
         names = set(map(str.casefold, self._values(column)))
         return names <= self.files.folder_names and not self._holds_numbers(column)
@@ -235,7 +242,7 @@ class Table:
         is_row_number = bool(self.headings) and not self.headings[column]
         is_identity = HEADINGS["group"].fullmatch(heading) and heading not in ("group", "animal")
         is_split = HEADINGS["split"].fullmatch(heading) or self._holds_splits(column)
-        return not (is_row_number or is_identity or is_split)
+        return not (is_row_number or is_identity or is_split or self._holds_folds(column))
 
     def _file_columns(self, named: list[int]) -> list[int]:
         meant = {n: [self.files.find(row.cell(n))[:1] for row in self.sample] for n in self.free}

@@ -1,0 +1,1 @@
+"""Finding wrong labels, outliers and leaks, from a pretrained model's features."""

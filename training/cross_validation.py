@@ -1,0 +1,52 @@
+"""Training a run's folds, one after another."""
+
+from typing import Any
+
+from ..classifier.saved import fold_folder
+from ..common.logging import is_main_process, log
+from ..data_prep.folds import fold_of
+from ..data_prep.shards.reader import PreparedData
+from ..distributed.group import init_group
+from ..distributed.stopping import tell_batch_script
+from .job import train
+from .own_parts import OwnParts
+from .run.folds import claim_folds, conclude_folds
+from .run.host import host_left_as_found
+from .settings.declared import TrainSettings
+
+
+def cross_validate(
+    settings: TrainSettings, count: int, data: PreparedData, own: OwnParts
+) -> dict[str, Any]:
+    """Returns the whole run's summary, or with `--fold` that fold's."""
+    settings = settings.model_copy(update={"folds": count})
+    fold_of(data, count, 0)  # Too few images are refused before anything is written.
+    with init_group(settings.timeout) as group:
+        group.broadcast_from_main(lambda: claim_folds(settings, data))
+    try:
+        for fold in range(count) if settings.fold is None else [settings.fold]:
+            log.info("Fold %d, of 0 to %d", fold, count - 1)
+            if is_main_process():
+                tell_batch_script("running")  # The fold before has said "finished".
+            with host_left_as_found():  # Frees the GPU for the next.
+                summary = train(_settings_of(settings, fold), fold_of(data, count, fold), own)
+            if summary["status"] != "finished":
+                break
+    finally:
+        whole = conclude_folds(settings.output) if is_main_process() else {}
+    if settings.fold is not None or summary["status"] != "finished":
+        return summary
+    with init_group(settings.timeout) as group:
+        return group.broadcast_from_main(lambda: whole)
+
+
+def _settings_of(settings: TrainSettings, fold: int) -> TrainSettings:
+    name = settings.wandb_name or settings.output.resolve().name
+    return settings.model_copy(
+        update={
+            "fold": fold,
+            "output": fold_folder(settings.output, fold),
+            "wandb_group": settings.wandb_group or name,
+            "wandb_name": f"{name}-fold-{fold}",
+        }
+    )
