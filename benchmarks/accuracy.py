@@ -103,7 +103,7 @@ def main():
     parser.add_argument(
         "--run", action="append", help=f"one of {[*PEERS]}, or settings for `train`"
     )
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--expert", help="the peers' --flips and --whole, for another set")
     parser.add_argument("--results", type=Path, help="a JSON file; what it holds is not run again")
     options = parser.parse_args()
@@ -112,7 +112,7 @@ def main():
     for data in options.sets:
         choices = options.expert or EXPERTS_CHOICES.get(data.name, "")
         results = {contender: [] for contender in options.run or CONTENDERS}
-        for seed in range(options.seeds):
+        for seed in options.seeds:
             for contender, runs in results.items():
                 if (key := f"{data.name} {seed} {contender}") not in known:
                     known[key] = measure(contender, data, seed, choices)

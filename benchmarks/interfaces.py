@@ -41,6 +41,13 @@ def contests(data, model, scratch):
     prediction = script("plain", "predict", run, data / "train")
     yield "predict", shardtune("predict", run, data / "train"), prediction
     yield "Python API", [sys.executable, "-c", API, run, data / "train"], prediction
+    twice = script("plain", "predict_twice", run, val)
+    yield "eval, an ensemble of two", shardtune("eval", run, run), twice
+    yield "predict, an ensemble of two", shardtune("predict", run, run, val), twice
+    maps = shardtune("predict", run, val, "--heat-maps", scratch / "maps")
+    yield "predict --heat-maps", maps, script("plain", "heat_maps", run, val, scratch)
+    audit = shardtune("audit", data / "train", "--output", scratch / "audit", "--model", model)
+    yield "audit", audit, script("plain", "audit", run, data / "train")
     export = shardtune("export", run, "--to", "onnx", "--output", scratch / "ours.onnx")
     yield "export", export, script("plain", "export", run, scratch / "plain.onnx")
     comparison = shardtune("compare", run, "--picture", scratch / "ours.png")

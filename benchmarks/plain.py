@@ -23,26 +23,72 @@ def read(path):
         return image.convert("RGB")
 
 
-def answers(model, rule, folder, workers=2):
-    """Each file, its label and the model's answer, by ImageFolder with the fast settings."""
-    import torch
+def images_in(folder, rule):
     from torchvision import datasets, transforms
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model.to(device, memory_format=torch.channels_last)
-    is_mixed = device == "cuda" or torch.cpu._is_avx512_bf16_supported()
     interpolation = transforms.InterpolationMode(rule["interpolation"])
     steps = [
         transforms.Resize(rule["shape"], interpolation),
         transforms.ToTensor(),
         transforms.Normalize(rule["mean"], rule["std"]),
     ]
-    data = datasets.ImageFolder(folder, transforms.Compose(steps), loader=read)
+    return datasets.ImageFolder(folder, transforms.Compose(steps), loader=read)
+
+
+def outputs(model, data, workers=2):
+    """With the fast settings."""
+    import torch
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model.to(device, memory_format=torch.channels_last)
+    is_mixed = device == "cuda" or torch.cpu._is_avx512_bf16_supported()
     loader = torch.utils.data.DataLoader(data, 32, num_workers=workers)
     with torch.inference_mode(), torch.autocast(device, torch.bfloat16, is_mixed):
         batches = (images.to(device, memory_format=torch.channels_last) for images, _ in loader)
-        said = torch.cat([model(images).argmax(1) for images in batches]).tolist()
+        return torch.cat([model(images).float().cpu() for images in batches])
+
+
+def answers(model, rule, folder, workers=2):
+    """Each file, its label and the model's answer."""
+    data = images_in(folder, rule)
+    said = outputs(model, data, workers).argmax(1).tolist()
     return [(path, label, answer) for (path, label), answer in zip(data.samples, said, strict=True)]
+
+
+def predict_twice(run, folder):
+    members = network(run), network(run)
+    print(sum(outputs(model, images_in(folder, rule)).softmax(1) for model, rule in members))
+
+
+def heat_maps(run, folder, output):
+    """Class activation maps, which a network that ends in a mean gives without gradients."""
+    import torch
+    from matplotlib import colormaps
+    from PIL import Image
+
+    model, rule = network(run)
+    data, head = images_in(folder, rule), model.get_classifier()
+    model.reset_classifier(0, "")
+    for number, maps in enumerate(outputs(model, data)):
+        heat = torch.einsum(
+            "c,chw", head.weight.cpu()[head.cpu()(maps.mean((1, 2))).argmax()], maps
+        )
+        colours = colormaps["jet"]((heat / heat.max()).detach().numpy(), bytes=True)
+        image = read(data.samples[number][0])
+        tint = Image.fromarray(colours).convert("RGB").resize(image.size)
+        Image.blend(image, tint, 0.5).save(output / f"{number}.png", compress_level=1)
+
+
+def audit(run, folder):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_predict
+
+    model, rule = network(run)
+    model.reset_classifier(0)
+    data = images_in(folder, rule)
+    features, labels = outputs(model, data).numpy(), data.targets
+    chances = cross_val_predict(LogisticRegression(), features, labels, method="predict_proba")
+    print(chances[range(len(labels)), labels].argsort())
 
 
 def evaluate(run, folder):
@@ -79,5 +125,8 @@ def compare(run, output):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (evaluate, predict, resume, export, compare)}
+    jobs = {
+        job.__name__: job
+        for job in (evaluate, predict, predict_twice, heat_maps, audit, resume, export, compare)
+    }
     jobs[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -39,7 +39,7 @@ def advice_on_gpus(batch_size: int, gpus: int) -> str | None:
     return (
         f"A batch of {batch_size} keeps only {gpus_fed_by(batch_size)} of {gpus} GPUs busy. "
         f"--batch-size {gpus * LEAST_IMAGES_FOR_A_GPU} would feed them all, but changes the "
-        "recipe; or give the others runs of their own."
+        "recipe; or give the others --folds, or runs of their own."
     )
 
 

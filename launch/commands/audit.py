@@ -26,8 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    # The images are read only once, so the largest size costs little.
-    settings = read_settings(TrainSettings, arguments, {"effort": "best"})
+    settings = read_settings(TrainSettings, arguments)
     check_outside_source(settings.output, settings.data)
 
     from ...reports.audit import check_audit_folder, write_audit

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import yaml
+from models import save_colour_model
 from runs import checkpoints, curve, summary
 from support import photo, shardtune, write_photos
 
@@ -75,3 +76,9 @@ def test_an_unknown_recipe_lists_the_known_ones(photos, tmp_path):
 
 def test_a_recipe_takes_shards_that_were_prepared_another_way(data, tmp_path):
     assert train("cifar10-lenet", data, tmp_path, "--epochs", 1)["val"]["samples"] == 22
+
+
+def test_phone_learns_from_a_teacher(data, weights, tmp_path):
+    teacher = save_colour_model(tmp_path / "teacher")
+    settings = (*SMALL, "--weights", weights, "--teacher", teacher)
+    assert train("phone", data, tmp_path / "run", *settings)["val"]["accuracy"] > 0.9

@@ -4,9 +4,11 @@ import json
 import random
 
 import pytest
+import timm
 import yaml
 from PIL import Image, ImageDraw
 from runs import BATCHNORM_NET, assert_identical, curve, stop_at, summary, train, words
+from safetensors.torch import save_file
 from support import photo, shardtune
 
 from shardtune.classifier import load
@@ -80,6 +82,13 @@ def test_a_poor_probe_goes_deeper_and_a_near_perfect_one_stops_early(data, choos
     poor, usual, superb = (choose(data, quality=quality) for quality in (0.4, 0.8, 0.99))
     assert poor["frozen_stages"] < usual["frozen_stages"] == superb["frozen_stages"]
     assert 1.5 * superb["epochs"] < usual["epochs"] <= poor["epochs"]
+
+
+def test_without_batchnorm_a_poor_probe_raises_the_rate(data, choose, tmp_path):
+    save_file(timm.create_model("test_convnext").state_dict(), tmp_path / "own.safetensors")
+    model = ("--model", "test_convnext", "--weights", tmp_path / "own.safetensors")
+    rates = [choose(data, *model, quality=each)["relative_lr"] for each in (1, 0.95, 0.2)]
+    assert rates == [0.002, 0.002, 0.007]
 
 
 def test_rare_classes_weigh_more_and_count_in_the_choice_of_the_best(data, tmp_path, choose):

@@ -30,6 +30,8 @@ FOLDS = 5
 
 def audit(settings: TrainSettings) -> Findings | None:
     """Only the main process gets them."""
+    # The images are read only once, so the largest size costs little.
+    settings = settings.model_copy(update={"effort": "best"})
     if settings.model:
         allow(settings.model)
     if not is_pretrained(settings):

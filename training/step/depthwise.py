@@ -1,6 +1,6 @@
-"""A faster gradient for wide depthwise kernels, as in ConvNeXt and EfficientNet, on a bf16 CPU.
+"""Faster gradients for depthwise kernels, as in ConvNeXt and MobileNet, on a bf16 CPU.
 
-oneDNN's own takes twenty times as long as the convolution when a kernel is wider than 3.
+oneDNN's own take twenty times as long as the convolution when a kernel is wider than 3, or strided.
 """
 
 from typing import Any
@@ -14,15 +14,22 @@ WIDEST_FAST_KERNEL = 3
 
 def speed_up_depthwise(network: nn.Module) -> None:
     for layer in network.modules():
-        if type(layer) is nn.Conv2d and _is_slow(layer):
-            layer.__class__ = WideDepthwiseConv2d
+        if type(layer) is nn.Conv2d and _is_trained_depthwise(layer):
+            if layer.stride != (1, 1):
+                layer.__class__ = Fp32Conv2d
+            elif _is_wide(layer):
+                layer.__class__ = WideDepthwiseConv2d
 
 
-def _is_slow(layer: nn.Conv2d) -> bool:
-    is_depthwise = layer.weight.shape[:2] == (layer.groups, 1)
-    is_plain = layer.stride == layer.dilation == (1, 1) and layer.padding_mode == "zeros"
-    is_wide = layer.kernel_size[-1] > WIDEST_FAST_KERNEL and isinstance(layer.padding, tuple)
-    return layer.weight.requires_grad and is_depthwise and is_plain and is_wide
+def _is_trained_depthwise(layer: nn.Conv2d) -> bool:
+    return layer.weight.requires_grad and layer.weight.shape[:2] == (layer.groups, 1)
+
+
+def _is_wide(layer: nn.Conv2d) -> bool:
+    is_plain = layer.dilation == (1, 1) and layer.padding_mode == "zeros"
+    return (
+        is_plain and layer.kernel_size[-1] > WIDEST_FAST_KERNEL and isinstance(layer.padding, tuple)
+    )
 
 
 def _kernel_gradient(maps: Tensor, gradient: Tensor, padding: tuple[int, int]) -> Tensor:
@@ -66,3 +73,13 @@ class WideDepthwiseConv2d(nn.Conv2d):
             return super().forward(input)
         maps: Tensor = _Depthwise.apply(input.bfloat16(), self.weight, self.bias, self.padding)
         return maps
+
+
+class Fp32Conv2d(nn.Conv2d):
+    """To be trained within bf16 autocast."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(input)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float()).bfloat16()
