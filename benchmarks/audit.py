@@ -3,12 +3,16 @@
     pip install cleanlab
     python benchmarks/audit.py cifar10-jpeg cifar10n/labels.csv
 
-The images' folders give the true classes, the table the labels, and N is how many differ.
+The images' folders give the true classes, the table the labels, and N is how many differ. Only the
+table's images are audited, so that no true label helps.
 """
 
 import argparse
+import csv
+import shutil
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
@@ -25,9 +29,15 @@ parser.add_argument("data")
 parser.add_argument("labels", type=Path)
 options = parser.parse_args()
 
-start = time.perf_counter()
-with mock.patch.object(findings, "doubt_labels", wraps=findings.doubt_labels) as spy:
-    found = findings.audit(TrainSettings(data=options.data, labels=options.labels))
+with (
+    TemporaryDirectory() as scratch,
+    mock.patch.object(findings, "doubt_labels", wraps=findings.doubt_labels) as spy,
+):
+    for path, _ in list(csv.reader(options.labels.read_text().splitlines()))[1:]:
+        Path(scratch, path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(Path(options.data, path), Path(scratch, path))
+    start = time.perf_counter()
+    found = findings.audit(TrainSettings(data=scratch, labels=options.labels))
 print(f"{len(found.paths):,} images in {time.perf_counter() - start:.0f} s")
 is_wrong = np.array([Path(path).parent.name for path in found.paths]) != found.labels
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+RESUMES = "The same command resumes the run, unless it has --overwrite."
+
 
 class UserError(Exception):
     """Something that the user can put right. The message names the cause and the remedy."""

@@ -110,15 +110,20 @@ def distinct(fingerprints: Fingerprints) -> Fingerprints:
     return fingerprints[np.unique(fingerprints["file"], return_index=True)[1]]
 
 
+def copies(ours: Fingerprints, theirs: Fingerprints) -> NDArray[np.int64]:
+    """Rows of two places: of one of ours, and of its file or a copy of it among theirs."""
+    order = theirs["file"].argsort()
+    same = np.flatnonzero(np.isin(ours["file"], theirs["file"]))
+    files = order[theirs["file"][order].searchsorted(ours["file"][same])]
+    pairs = near_pairs(ours, theirs, REACH / 1000)
+    reach = np.minimum(ours["reach"][pairs["ours"]], theirs["reach"][pairs["theirs"]]) / 1000
+    pairs = pairs[pairs["distance"] < reach]
+    return np.column_stack([np.r_[same, pairs["ours"]], np.r_[files, pairs["theirs"]]])
+
+
 def matches(fingerprints: Fingerprints, known: Fingerprints) -> NDArray[np.bool_]:
     """Which of the images are known ones, or copies of known ones."""
-    found = np.isin(fingerprints["file"], known["file"])
-    rest = np.flatnonzero(~found)
-    pairs = near_pairs(fingerprints[rest], known, REACH / 1000)
-    ours = rest[pairs["ours"]]
-    reach = np.minimum(fingerprints["reach"][ours], known["reach"][pairs["theirs"]]) / 1000
-    found[ours[pairs["distance"] < reach]] = True
-    return found
+    return np.isin(np.arange(len(fingerprints)), copies(fingerprints, known)[:, 0])
 
 
 def tell_apart(fingerprints: Fingerprints, lookalikes: Pairs) -> None:

@@ -6,21 +6,25 @@ import numpy as np
 
 from ..common.errors import UserError
 from ..common.logging import log
-from .shards.reader import PreparedData
+from .duplicates import connect
+from .fingerprints import copies
+from .shards.reader import PreparedData, Samples
 from .shards.subsets import Ids, Pick, PickedData
 
 VALUE_RANGES = 10
 
 
-def fold_of(data: PreparedData, count: int, number: int) -> PreparedData:
-    """The data with one fold as `val`, and the others as `train`.
-
-    A validation split that the user gave is in no fold, so that it can score the ensemble.
-    """
+def folds_by_split(data: PreparedData, count: int) -> dict[str, Ids]:
+    """A validation split that the user gave is in no fold, so that it can score the ensemble."""
     splits = ["train", "val"] if data.manifest.has_drawn_val else ["train"]
     folds = assign_folds(data, splits, count, follows_column=True)
     sizes = [data.manifest.splits[name].samples for name in splits]
-    by_split = dict(zip(splits, np.split(folds, np.cumsum(sizes)[:-1]), strict=True))
+    return dict(zip(splits, np.split(folds, np.cumsum(sizes)[:-1]), strict=True))
+
+
+def fold_of(data: PreparedData, count: int, number: int) -> PreparedData:
+    """The data with one fold as `val`, and the others as `train`."""
+    by_split = folds_by_split(data, count)
 
     def picks(is_held_out: bool) -> list[Pick]:
         return [
@@ -36,9 +40,7 @@ def assign_folds(
 ) -> Ids:
     """A fold for each sample of the splits, with each class shared out as evenly as it can be."""
     samples = [data.split(name) for name in splits]
-    _, firsts, families, sizes = np.unique(
-        np.concatenate([each.families() for each in samples]), True, True, True
-    )
+    _, firsts, families, sizes = np.unique(_families(samples), True, True, True)
     strata = _strata(data, splits)[firsts]
     by_family = np.full(len(firsts), -1)
     if follows_column:
@@ -59,6 +61,14 @@ def assign_folds(
             f"{np.count_nonzero(totals)} of {count} folds. Add images, or use fewer folds."
         )
     return by_family[families]
+
+
+def _families(samples: list[Samples]) -> Ids:
+    """Version 1 stored none, so there copies make a family."""
+    if samples[0].manifest.format_version > 1:
+        return np.concatenate([each.families() for each in samples])
+    fingerprints = np.concatenate([each.fingerprints() for each in samples])
+    return connect(len(fingerprints), copies(fingerprints, fingerprints).tolist())
 
 
 def _strata(data: PreparedData, splits: Sequence[str]) -> Ids:

@@ -45,7 +45,7 @@ def prepare(
     if purpose is Purpose.TEACHING:
         listing = list_unlabelled(source)
     else:
-        listing = list_source(source, settings, for_scoring=not for_training)
+        listing = list_source(source, settings, for_scoring=purpose is Purpose.SCORING)
     check_share_skipped(listing.skipped, len(listing.entries), settings.max_skipped)
     if for_training:
         check_listing(listing)
@@ -141,6 +141,7 @@ def _write(
         target,
         decoding,
         has_drawn_val=has_drawn_val,
+        has_groups=any(entry.group for entry in selection.entries),
         folds=selection.folds,
     )
     write_json(stage / MANIFEST_NAME, asdict(manifest))

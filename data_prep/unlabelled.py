@@ -13,8 +13,10 @@ from .shards.reader import LocalStore, PreparedData
 from .shards.subsets import Pick, PickedData
 
 
-def with_unlabelled(data: PreparedData, source: Path) -> PreparedData:
+def with_unlabelled(data: PreparedData, source: Path | None) -> PreparedData:
     """Copies of the data's own images are left out, so that its held-out images stay unseen."""
+    if source is None:
+        return data
     if not source.is_dir():
         raise UserError(f"There is no folder {source}. Give --unlabelled a folder of images.")
     manifest = data.manifest

@@ -4,10 +4,9 @@ import re
 
 import torch.distributed as dist
 
-from ..common.errors import UserError
+from ..common.errors import RESUMES, UserError
 
 WORKER_DIED = re.compile(r"DataLoader worker \(pid.*?(?:signal: [\w ]+|exited unexpectedly)")
-RESUMES = "The same command resumes the run."
 
 
 def explained(error: RuntimeError, rank: int) -> UserError | None:

@@ -13,12 +13,13 @@ from contextvars import ContextVar
 
 import torch.distributed as dist
 
+from ..common.errors import RESUMES
 from ..common.logging import log
 
 BEAT_SECONDS = 1.0
 DIAGNOSIS_SECONDS = 20
 FRAMES_SHOWN = 4
-REMEDY = "The same command resumes the run; if a step really takes that long, raise --timeout."
+REMEDY = f"{RESUMES} If a step really takes that long, raise --timeout."
 
 _owns_process = ContextVar("owns_process", default=False)
 

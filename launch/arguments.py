@@ -88,7 +88,9 @@ def open_labelled(arguments: argparse.Namespace, models: Sequence["SavedModel"])
     else:
         data = data_of(arguments.run)
     split = arguments.split or next(name for name in splits if name in data.manifest.splits)
-    asks_for_trained = arguments.include_trained or (split == "train" and not arguments.data)
+    asks_for_trained = arguments.include_trained or (
+        arguments.split == "train" and not arguments.data
+    )
     known = None if asks_for_trained else trained_on(each.folder for each in models)
     ids = held_out(data, split, known)
     if not len(ids):

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from ..common.errors import UserError
+from ..common.errors import RESUMES, UserError
 from ..common.logging import log
 from ..common.machine import is_launched
 from ..distributed.devices import gpus_fed_by, visible_gpus
@@ -52,7 +52,6 @@ def start_ranks(count: int, train_words: Sequence[str]) -> None:
         rank, failure = error.get_first_failure()
         if failure.exitcode < 0:
             raise UserError(
-                f"Rank {rank} was ended by {signal.Signals(-failure.exitcode).name}. "
-                "The same command resumes the run."
+                f"Rank {rank} was ended by {signal.Signals(-failure.exitcode).name}. {RESUMES}"
             ) from error
         sys.exit(1)  # The rank has said why.

@@ -11,7 +11,7 @@ from ..common.machine import is_launched, usable_cores
 from ..distributed.devices import gpus_fed_by, visible_gpus
 from ..distributed.stopping import StopRequests
 from ..training.run.data import open_training_data, planned_batch_size
-from ..training.run.folds import count_folds
+from ..training.run.folds import claim_folds, count_folds
 from ..training.settings.declared import TrainSettings
 
 POLL_SECONDS = 0.1
@@ -35,13 +35,16 @@ def train_side_by_side(
     settings: TrainSettings, shares: list[list[str]], train_words: Sequence[str]
 ) -> None:
     """After a failure or a stop no further fold is begun, and those under way can save."""
-    waiting = list(range(count_folds(settings, open_training_data(settings)[1].manifest)))
+    settings, data = open_training_data(settings)
+    count = count_folds(settings, data.manifest)
+    claim_folds(settings.model_copy(update={"folds": count}), data)
+    waiting = list(range(count))
     running: dict[int, subprocess.Popen[bytes]] = {}
     workers = max(1, usable_cores() // sum(map(len, shares)) - 1)
     failure, has_passed_on_a_stop = 0, False
 
     def start(fold: int, gpus: list[str]) -> subprocess.Popen[bytes]:
-        own = ["--fold", str(fold), "--nproc", str(len(gpus))]
+        own = ["--fold", str(fold), "--nproc", str(len(gpus)), "--overwrite", "false"]
         cores = ["--workers", str(workers), "--threads", "1"]
         command = [sys.executable, "-m", "shardtune", "train", *cores, *train_words, *own]
         return subprocess.Popen(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)})

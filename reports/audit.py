@@ -155,10 +155,8 @@ def _columns(findings: Findings) -> dict[str, list[Any]]:
     ]
     if set(splits) != {"train"}:
         columns["split"] = splits
-    families = np.concatenate([each.families() for each in parts])
-    is_shared = np.bincount(families)[families] > 1
-    if manifest.format_version > 1 and is_shared.any():
-        columns["group"] = np.where(is_shared, families.astype(str), "").tolist()
+    if manifest.has_groups:
+        columns["group"] = np.concatenate([each.families() for each in parts]).tolist()
     if manifest.folds:
         folds = np.concatenate([each.folds() for each in parts])
         columns["fold"] = np.array([*manifest.folds, ""])[folds].tolist()

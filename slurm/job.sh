@@ -12,6 +12,7 @@ restarts=${SLURM_RESTART_COUNT:-0}
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-120}
 
 say() { echo "shardtune: job $job $*" >&2; }
+again="Submit it again to resume, without any --overwrite."
 
 # field NAME KIND ID: one of the NAME=value pairs that scontrol shows.
 field() { scontrol show "$2" "$3" | grep -oP "(^|\s)$1=\K\S+" | sed -n 1p; }
@@ -62,14 +63,14 @@ if [[ $status == finished ]]; then
     say "has finished."
     exit 0
 elif ! interrupted; then
-    say "has failed, and is not requeued. Put the cause above right, and submit it again to resume."
+    say "has failed, and is not requeued. Put the cause above right. $again"
 elif ! still_wanted; then
-    say "was cancelled or requeued from outside. The same command resumes it."
+    say "was cancelled or requeued from outside. $again"
 elif ((restarts >= ${SHARDTUNE_MAX_RESTARTS:-100})); then
-    say "has restarted $restarts times, which is SHARDTUNE_MAX_RESTARTS. Submit it again to resume."
+    say "has restarted $restarts times, which is SHARDTUNE_MAX_RESTARTS. $again"
 else
     say "was interrupted, and goes back in the queue."
     scontrol requeue "$job" && exit 0
-    say "could not be requeued. Submit it again to resume."
+    say "could not be requeued. $again"
 fi
 exit 1

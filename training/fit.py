@@ -74,6 +74,7 @@ def fit(
     output = settings.output.resolve()
     with host_left_as_found():
         from ..classifier.saved import fold_folder
+        from ..distributed.stopping import StopRequests
         from .cross_validation import cross_validate
         from .job import train
         from .own_parts import OwnParts
@@ -85,7 +86,7 @@ def fit(
         if folds := count_folds(settings, data.manifest):
             summary = cross_validate(settings, folds, data, own)
         else:
-            summary = train(settings, data, own)
+            summary = train(settings, data, own, StopRequests())
     if settings.fold is not None:
         output = fold_folder(output, settings.fold)
     if summary.get("status") == "stopped":

@@ -10,7 +10,7 @@ import torch
 from ..classifier.ensemble import Ensemble
 from ..classifier.network import Network
 from ..classifier.prediction import Classifier
-from ..common.errors import UserError
+from ..common.errors import RESUMES, UserError
 from ..common.logging import log
 from ..data_prep.shards.reader import PreparedData
 from ..data_prep.unlabelled import with_unlabelled
@@ -26,6 +26,7 @@ from .own_parts import OwnParts, per_sample
 from .run import folder
 from .run.background import BackgroundWriter
 from .run.checkpoints import Checkpointer, FileCheckpointer, NullCheckpointer, Stateful
+from .run.overwriting import replace_run
 from .run.resume import Start, find_start
 from .run.tracking import NullTracker, RunTracker, Tracker
 from .run.wandb_logger import WandbLogger
@@ -44,16 +45,17 @@ from .step.train_step import TrainStep
 from .trainer import Trainer, TrainState
 
 
-def train(settings: TrainSettings, data: PreparedData, own: OwnParts) -> dict[str, Any]:
+def train(
+    settings: TrainSettings, data: PreparedData, own: OwnParts, stop_requests: StopRequests
+) -> dict[str, Any]:
     """Returns the run's summary, whose status is `finished` or `stopped`."""
-    if settings.unlabelled:
-        data = with_unlabelled(data, settings.unlabelled)
+    data = with_unlabelled(data, settings.unlabelled)
     with init_group(settings.timeout) as group, ExitStack() as stack:
         if len(set(group.gather(data.manifest.fingerprint()))) > 1:
             raise UserError("The ranks found different data. Give every node the same --data.")
         start = group.broadcast_from_main(lambda: find_start(settings, data, stack))
         if start:
-            Job(settings, start, data, group, stack, own).run()
+            Job(settings, start, data, group, stack, own, stop_requests).run()
         elif group.is_main:
             tell_batch_script("finished")
         return group.broadcast_from_main(lambda: read_summary(settings.output))
@@ -68,6 +70,7 @@ class Job:
         group: RankGroup,
         stack: ExitStack,
         own: OwnParts,
+        stop_requests: StopRequests,
     ) -> None:
         self.asked, self.data, self.group, self.own = asked, data, group, own
         self.record, self.checkpoint = start.record, start.state
@@ -85,10 +88,12 @@ class Job:
         self.loss = spec.task.loss(
             data.manifest, settings.label_smoothing, settings.class_weights, group.device
         )
-        self.holdout = group.broadcast_from_main(lambda: Holdout.of(asked, data))
+        self.holdout = group.broadcast_from_main(lambda: Holdout.of(asked, data, start.replaces))
         if own.loss:
             self.loss = per_sample(own.loss, group.device)
-        self.stop_requests = stack.enter_context(StopRequests())
+        if start.replaces:  # Only now, so that a mistake in the settings deletes nothing.
+            group.broadcast_from_main(lambda: replace_run(self.record, asked, data))
+        self.stop_requests = stack.enter_context(stop_requests)
         splits = list(data.manifest.splits)
         self.loader = stack.enter_context(
             Loader(data, splits, spec, group, settings.augmentation, runtime.workers)
@@ -133,14 +138,12 @@ class Job:
         except Stopped:
             self.checkpointer.save(self.state.step)
             self.checkpointer.wait()
-            log.info(
-                "Stopped and saved at step %d. The same command resumes the run.", self.state.step
-            )
+            log.info("Stopped and saved at step %d. %s", self.state.step, RESUMES)
             status = "stopped"
         except torch.OutOfMemoryError as error:
             raise UserError(
-                f"{self.group.device} ran out of memory. Give the same command with a smaller "
-                "--device-batch or --cache-share: it resumes, and the recipe stays as it is."
+                f"{self.group.device} ran out of memory. Add a smaller --device-batch or "
+                f"--cache-share, which leaves the recipe as it is. {RESUMES}"
             ) from error
         finally:
             self._summarise(status)
@@ -201,9 +204,9 @@ class Job:
         network.freeze_stages(settings.frozen_stages)
         if settings.lora:
             add_lora(network, settings.lora, schedule.seed)
-        plan = plan_step(asked.part(HardwareSettings), settings, network, hardware, group)
         labelled = self.data.manifest.splits["train"].labelled
         teacher = Teacher.of(asked.teacher, network.spec.task, labelled, hardware, group)
+        plan = plan_step(asked.part(HardwareSettings), settings, network, hardware, group)
         step = TrainStep(network, self.loss, settings, hardware, plan, group, teacher)
         if "position" in self.checkpoint:
             self._restore(step.parts())

@@ -98,6 +98,8 @@ class Manifest:
     format_version: int = FORMAT_VERSION
     has_drawn_val: bool = False
     """Whether `prep` set the validation images aside, and not the user."""
+    has_groups: bool = False
+    """Whether a group column helped to make the families."""
     folds: list[str] = field(default_factory=list)
     """As a fold column names them."""
 

@@ -188,15 +188,8 @@ class Samples:
         return found
 
     def families(self) -> NDArray[np.int64]:
-        """A number for each sample, which duplicates, siblings and the images of a group share.
-
-        Version 1 stored none, so there only identical files share one.
-        """
-        if self.manifest.format_version > 1:
-            return self._meta_column("family").astype(np.int64)
-        indexes = map(self.index, range(len(self.shards)))
-        files = np.concatenate([index[["image_size", "image_crc32"]] for index in indexes])
-        return np.unique(files, return_inverse=True)[1]
+        """A number for each sample, which duplicates, siblings and the images of a group share."""
+        return self._meta_column("family").astype(np.int64)
 
     def folds(self) -> NDArray[np.int64]:
         """Each sample's place in the manifest's `folds`, or -1."""

@@ -8,6 +8,7 @@ from support import photo
 
 from shardtune.common.errors import UserError
 from shardtune.data_prep.fingerprints import FINGERPRINT, distinct, matches
+from shardtune.data_prep.folds import assign_folds
 from shardtune.data_prep.location import open_data
 from shardtune.data_prep.settings import PrepSettings, Purpose
 from shardtune.data_prep.shards.reader import LocalStore, PreparedData
@@ -74,7 +75,8 @@ def test_shards_of_version_1_give_the_same_answers(source, prep):
     write(source, scenes(range(12)))
     shutil.copy(source / "0/0.png", source / "0/again.png")
     new = prep()
-    fingerprints, families = everything(new.data), new.data.split("train").families()
+    fingerprints = everything(new.data)
+    folds = assign_folds(new.data, ["train"], 2, follows_column=False)
     fields = json.loads((new.out / "manifest.json").read_text())
     for split in fields["splits"].values():
         split["shards"][0].pop("meta_sha256")
@@ -86,7 +88,7 @@ def test_shards_of_version_1_give_the_same_answers(source, prep):
     assert data.manifest.fingerprint() == new.data.manifest.fingerprint()
     assert data.manifest.decoding == Decoding(version=1)
     assert everything(data).tobytes() == fingerprints.tobytes()
-    assert len(set(data.split("train").families())) == len(set(families))
+    assert (assign_folds(data, ["train"], 2, follows_column=False) == folds).all()
 
 
 def test_a_damaged_or_missing_meta_file_is_named(source, prep):

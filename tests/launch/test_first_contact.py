@@ -47,7 +47,7 @@ def test_overwrite_replaces_only_what_shardtune_wrote(data, tmp_path):
     own = [run / "notes.txt", run / "model/card.md", run / "checkpoints/step-best.txt"]
     for path in own:
         path.write_text("mine")
-    for mistake in (("--model", "resnet19"), ("--init-from", run)):
+    for mistake in (("--model", "resnet19"), ("--init-from", run), ("--image-size", 8)):
         assert shardtune(*words(data, run, "--overwrite", *mistake)).returncode == 1
         assert summary(run)["steps"] == 14
     train(data, run, "--overwrite", "--epochs", 1)

@@ -9,7 +9,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from runs import curve, summary
+from runs import curve, summary, words
 from support import shardtune
 
 ARCHIVES = sorted(Path(__file__).parent.glob("version-*.tar.xz"))
@@ -58,3 +58,9 @@ def test_a_stopped_run_goes_on_as_it_would_have(answers, unknown_setting):
 def test_a_newer_version_is_refused(answers, name):
     Path(name).write_text(json.dumps(json.loads(Path(name).read_text()) | {"format_version": 99}))
     assert "newer shardtune" in shardtune("eval", "model", "--data", "shards").stderr
+
+
+def test_its_shards_can_be_dealt_into_folds(answers):
+    done = shardtune(*words("shards", "folds", "--folds", 2, "--epochs", 1))
+    assert done.returncode == 0, done.stderr
+    assert len(summary(Path("folds"))["folds"]) == 2

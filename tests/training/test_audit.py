@@ -124,3 +124,10 @@ def test_the_keyboard_makes_a_table_that_prep_takes(audit, source, tmp_path, pag
             assert samples.source_path(*place).startswith(split)
             read[samples.source_path(*place)] = data.manifest.classes[samples.label(*place)]
     assert read == {path: label.removeprefix("'") for path, label in expected.items()}
+
+
+def test_a_split_that_the_table_does_not_cover_is_audited_by_its_folders(audit, source, tmp_path):
+    rows = [f"{path.relative_to(source)},{path.parent.name}\n" for path in source.glob("train/*/*")]
+    (tmp_path / "labels.csv").write_text("".join(["image,label\n", *rows]))
+    assert audit(source, tmp_path / "results", "--labels", tmp_path / "labels.csv").returncode == 0
+    assert len(table(tmp_path / "results/audit.csv")) == 77

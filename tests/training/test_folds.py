@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import shutil
+import signal
 import subprocess
 from collections import Counter
 from statistics import stdev
@@ -17,7 +18,8 @@ from shardtune.data_prep.folds import fold_of
 from shardtune.data_prep.location import open_data
 from shardtune.data_prep.settings import PrepSettings
 from shardtune.launch import side_by_side
-from shardtune.training import fit
+from shardtune.training import fit, job
+from shardtune.training.run.folder import holding
 
 FOLDS = ("--folds", 3)
 
@@ -79,7 +81,8 @@ def test_each_image_is_answered_by_the_model_that_did_not_see_it(run, unsplit):
     assert (scored["split"], scored["loss"]) == ("out-of-fold", result["val"]["loss"])
     own = json.loads(shardtune("eval", run / "fold-1", "--json").stdout)
     assert own["loss"] == pytest.approx(losses[1], abs=1e-5)
-    assert "No image is left" in shardtune("eval", run, "--data", unsplit).stderr
+    for more in (("--data", unsplit), [run / "fold-0"]):
+        assert "No image is left" in shardtune("eval", run, *more).stderr
 
 
 def test_such_a_run_is_compared_but_not_exported(run, tmp_path):
@@ -155,3 +158,44 @@ def test_overwrite_turns_folds_into_one_run_and_back(run, unsplit, tmp_path):
     assert len(load(output).networks) == 2
     assert (output / "fold-1/notes.txt").read_text() == "mine"
     assert not {"fold-2", "model"} & {path.name for path in output.iterdir()}
+
+
+def test_a_mistake_or_a_running_fold_makes_overwrite_delete_nothing(run, unsplit, tmp_path):
+    output = shutil.copytree(run, tmp_path / "run")
+    anew = words(unsplit, output, *FOLDS, "--overwrite")
+    assert "holds no model" in shardtune(*anew, "--teacher", tmp_path / "nobody").stderr
+    with holding(output / "fold-2"):
+        assert "Another job" in shardtune(*anew).stderr
+    assert len(load(output).networks) == 3
+
+
+def test_a_stopped_overwrite_resumes_with_no_earlier_fold(run, unsplit, tmp_path):
+    output = shutil.copytree(run, tmp_path / "run")
+    (output / "fold-1/notes.txt").write_text("mine")
+    stop_at(3, unsplit, output, *FOLDS, "--epochs", 1, "--overwrite")
+    train(unsplit, output, *FOLDS, "--epochs", 1)
+    assert 2 * summary(output)["steps"] == summary(run)["steps"]
+
+
+def test_a_requeued_job_keeps_its_folds(unsplit, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    output = stop_at(3, unsplit, tmp_path / "run", *FOLDS, "--overwrite")
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert "from step 3" in shardtune(*words(unsplit, output, *FOLDS, "--overwrite")).stderr
+
+
+def test_a_stop_that_comes_as_a_fold_ends_stops_the_next(unsplit, tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "write_answers", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert shardtune(*words(unsplit, tmp_path / "run", *FOLDS)).returncode == 143
+    states = [summary(fold)["status"] for fold in sorted(tmp_path.glob("run/fold-*"))]
+    assert states == ["finished", "stopped"]
+
+
+def test_a_run_does_not_resume_with_other_folds(unsplit, tmp_path):
+    paths = sorted(path.relative_to(unsplit) for path in unsplit.glob("*/??.png"))
+    for name, period in (("first", 2), ("second", 4)):
+        rows = [f"{p},{p.parent},{int(n % period > 0)}\n" for n, p in enumerate(paths)]
+        (tmp_path / f"{name}.csv").write_text("".join(["image,label,fold\n", *rows]))
+    run = train(unsplit, tmp_path / "run", "--labels", tmp_path / "first.csv", "--folds", 2)
+    done = shardtune(*words(unsplit, run, "--labels", tmp_path / "second.csv", "--folds", 2))
+    assert "other data" in done.stderr

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ...classifier.familiarity import Gaussians
-from ...data_prep.fingerprints import Fingerprints, matches
+from ...data_prep.fingerprints import Fingerprints, copies
 from ...reports.audit import Duplicate, Outlier
 
 MOST_REFERENCE_SAMPLES = 2048
@@ -41,9 +41,14 @@ def find_duplicates_across(
         parts = points[start:stop].split(max(1, SIMILARITIES_AT_ONCE // start))
         nearest = [(part @ points[:start].T).max(1) for part in parts]
         similarities, partners = (torch.cat(each).numpy() for each in zip(*nearest, strict=True))
-        is_copy = matches(fingerprints[start:stop], fingerprints[:start])
+        originals = {
+            row: partners[row] for row in np.flatnonzero(similarities >= DUPLICATE_SIMILARITY)
+        }
+        originals |= copies(fingerprints[start:stop], fingerprints[:start]).tolist()
         found += [
-            Duplicate(start + row, int(partners[row]), float(similarities[row]))
-            for row in np.flatnonzero(is_copy | (similarities >= DUPLICATE_SIMILARITY)).tolist()
+            Duplicate(
+                start + int(row), int(original), float(points[start + row] @ points[original])
+            )
+            for row, original in sorted(originals.items())
         ]
     return sorted(found, key=lambda each: -each.similarity)

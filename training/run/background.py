@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ...common.errors import UserError
+from ...common.errors import RESUMES, UserError
 
 
 def snapshot(state: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class BackgroundWriter:
         except OSError as error:
             self._failure = UserError(
                 f"{error.filename} could not be written: {error.strerror}. What was saved before "
-                "stands, so put that right and give the same command again."
+                f"stands, so put that right. {RESUMES}"
             )
         except Exception as error:
             self._failure = error

@@ -19,7 +19,7 @@ from ..settings.declared import TrainSettings
 from ..settings.defaults import default_batch_size
 from ..settings.model_choice import with_room_to_crop
 from .folder import RECORD_NAME, Origin, RunRecord, read_record
-from .overwriting import starts_anew
+from .overwriting import holds_work, starts_anew
 
 
 def open_training_data(settings: TrainSettings) -> tuple[TrainSettings, PreparedData]:
@@ -39,7 +39,7 @@ def open_training_data(settings: TrainSettings) -> tuple[TrainSettings, Prepared
 
 def _as_begun(settings: TrainSettings) -> tuple[TrainSettings, PreparedData] | None:
     """An unfinished run goes on with its own shards, whatever has become of their source."""
-    begun = map(_record_in, [settings.output, *fold_folders(settings.output)])
+    begun = map(_record_in, [settings.output, *filter(holds_work, fold_folders(settings.output))])
     record = next(filter(None, begun), None)
     is_finished = read_summary(settings.output).get("status") == "finished"
     if record is None or is_finished or starts_anew(settings):

@@ -3,29 +3,33 @@
 The folds may be jobs of their own, so whichever ends last writes the result.
 """
 
+import zlib
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+import numpy as np
 import yaml
 
 from ...classifier.metrics import FIGURES, headline_of
 from ...classifier.saved import FOLDS_NAME, FOLDS_VERSION, fold_folders, read_folds
 from ...common.atomic import write_json, write_text
-from ...common.errors import UserError
+from ...common.errors import RESUMES, UserError
 from ...common.locks import locked
 from ...common.logging import log
 from ...common.ownership import MARK
+from ...data_prep.folds import fold_of, folds_by_split
 from ...data_prep.shards.manifest import Manifest
 from ...data_prep.shards.pins import pin, unpin
 from ...data_prep.shards.reader import PreparedData
+from ...data_prep.unlabelled import with_unlabelled
 from ...reports.history import CONFIG_NAME, SUMMARY_NAME, read_summary
 from ...reports.out_of_fold import OutOfFold
 from ..settings.declared import MOST_FOLDS, RecipeSettings, TrainSettings
-from ..starting_weights import fetch_weights
 from . import folder
 from .data import data_of
-from .overwriting import clear
+from .overwriting import clear, holds_work, slurm_job, starts_anew
+from .resume import new_start
 
 LOCK_NAME = f"{folder.LOCK_NAME}.folds"
 
@@ -48,25 +52,38 @@ def count_folds(settings: TrainSettings, manifest: Manifest) -> int:
 def claim_folds(settings: TrainSettings, data: PreparedData) -> None:
     """Make the folder this run's, or refuse it if it is another's."""
     output, asked = settings.output, settings.model_copy(update={"fold": None})
-    recipe, fingerprint = folder.requested(asked), data.manifest.fingerprint()
-    if not read_folds(output):
+    assert settings.folds
+    assignment = np.concatenate(list(folds_by_split(data, settings.folds).values()))
+    recipe = folder.requested(asked)
+    fingerprint = f"{data.manifest.fingerprint()}-{zlib.crc32(assignment.tobytes()):08x}"
+    try:
         folder.read_record(output)  # Before the lock file is put among someone else's files.
+    except UserError:
+        if not read_folds(output):
+            raise
     with locked(output / LOCK_NAME):
-        before = read_folds(output)
+        before, is_anew = read_folds(output), starts_anew(settings)
         was = folder.requested(RecipeSettings()) | before.get("requested", {})
         others = [name for name in recipe if recipe[name] != was[name]]
         others += ["data"] * (before.get("data_fingerprint") != fingerprint)
-        if others and (before or folder.read_record(output)):
-            if not settings.overwrite:
-                raise UserError(
-                    f"{output} holds a run with other {', '.join(others) if before else 'folds'}. "
-                    "Repeat its command to resume it, choose another --output, or add --overwrite."
-                )
-            fetch_weights(settings)  # First, so that a mistake in the model deletes nothing.
+        is_taken = (
+            any(map(holds_work, fold_folders(output))) if before else folder.read_record(output)
+        )
+        if is_taken and others and not is_anew:
+            raise UserError(
+                f"{output} holds a run with other {', '.join(others) if before else 'folds'}. "
+                "Repeat its command to resume it, choose another --output, or add --overwrite."
+            )
+        if is_taken and is_anew and (others or settings.fold is None):
+            # First, so that a mistake in the settings deletes nothing.
+            new_start(
+                settings, with_unlabelled(fold_of(data, settings.folds, 0), settings.unlabelled)
+            )
             with folder.holding(output):
                 clear(output, settings)
         fields = {"folds": settings.folds, "data_fingerprint": fingerprint, "requested": recipe}
-        write_json(output / FOLDS_NAME, {"format_version": FOLDS_VERSION, "origin": MARK, **fields})
+        fields |= {"format_version": FOLDS_VERSION, "origin": MARK, "slurm_job_id": slurm_job()}
+        write_json(output / FOLDS_NAME, fields)
         (output / folder.RECORD_NAME).unlink(missing_ok=True)
         config = asked.model_dump(mode="json") | {"data": folder.absolute(asked.data)}
         write_text(
@@ -117,7 +134,7 @@ def _results(run: Path, folds: list[dict[str, Any]]) -> dict[str, Any]:
 
 def read_out_of_fold(run: Path) -> OutOfFold:
     if any(read_summary(each).get("status") != "finished" for each in fold_folders(run)):
-        raise UserError(f"Not every fold of {run} has finished. Repeat its command to resume it.")
+        raise UserError(f"Not every fold of {run} has finished. {RESUMES}")
     return OutOfFold.read(fold_folders(run))
 
 

@@ -2,11 +2,12 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...classifier.ensemble import check_same_answers, member_folders
-from ...classifier.saved import FOLDS_NAME, load_model, read_folds
+from ...classifier.saved import load_model, read_folds
+from ...common.errors import UserError
 from ...common.logging import log
 from ...data_prep.shards.reader import PreparedData
 from ...reports.history import read_summary
@@ -18,7 +19,7 @@ from ..starting_weights import starting_network
 from . import folder
 from .checkpoints import read_newest
 from .folder import RunRecord
-from .overwriting import clear, starts_anew
+from .overwriting import starts_anew
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Start:
     record: RunRecord
     state: dict[str, Any]
     """A checkpoint, or until the run has its first model only the network's weights."""
+    replaces: bool = False
+    """Whether the folder holds an earlier run, which has yet to be deleted."""
 
 
 def find_start(settings: TrainSettings, data: PreparedData, stack: ExitStack) -> Start | None:
@@ -37,13 +40,7 @@ def find_start(settings: TrainSettings, data: PreparedData, stack: ExitStack) ->
     stack.enter_context(folder.holding(output))
     record = None if replaces_folds else folder.read_record(output)
     if record is None or starts_anew(settings):
-        start = _new_start(settings, data)  # First, so that a mistake in it deletes nothing.
-        if record or replaces_folds:
-            clear(output, settings)
-            folder.write_launch(start.record, settings, data, {})
-        if replaces_folds:
-            (output / FOLDS_NAME).unlink()
-        return start
+        return replace(new_start(settings, data), replaces=bool(record) or replaces_folds)
 
     folder.refuse_differences(record, settings, data)
     if read_summary(output).get("status") == "finished":
@@ -59,12 +56,17 @@ def find_start(settings: TrainSettings, data: PreparedData, stack: ExitStack) ->
     return Start(record, checkpoint if has_first_model else {"network": checkpoint["network"]})
 
 
-def _new_start(settings: TrainSettings, data: PreparedData) -> Start:
+def new_start(settings: TrainSettings, data: PreparedData) -> Start:
     images = ImageStatistics.of(data.split("train"))
     spec = choose_spec(settings, data.manifest, images)
     for teacher in member_folders(settings.teacher):
         theirs = load_model(teacher).network.spec
         check_same_answers(spec.task, "The data", theirs.task, f"the teacher {teacher}")
+        if (window := theirs.decoding.window) and spec.decoding.window not in (None, window):
+            raise UserError(
+                f"The teacher {teacher} knows images in another grey window. "
+                f"Prepare the data with --grey-window {window[0]:g} {window[1]:g}."
+            )
     network = starting_network(settings, spec)
     recipe = choose_recipe(settings, data.manifest, network)
     record = RunRecord.new(settings, recipe, network.spec, data)

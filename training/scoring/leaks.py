@@ -69,11 +69,11 @@ class Holdout:
     unwritten: Fingerprints | None
 
     @classmethod
-    def of(cls, settings: TrainSettings, data: PreparedData) -> Self:
+    def of(cls, settings: TrainSettings, data: PreparedData, replaces_run: bool) -> Self:
         folder = settings.output / "model"
-        known, unwritten = read_trained_on(folder), None
+        known, unwritten = None if replaces_run else read_trained_on(folder), None
         # A run that began without fingerprints goes on scoring what it scored.
-        if known is None and not (folder / WEIGHTS_NAME).exists():
+        if replaces_run or (known is None and not (folder / WEIGHTS_NAME).exists()):
             known = data.split("train").fingerprints()
             parents = [*filter(None, [settings.init_from]), *member_folders(settings.teacher)]
             if (inherited := trained_on(parents)) is not None:
