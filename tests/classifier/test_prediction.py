@@ -39,13 +39,13 @@ def test_predict_labels_a_folder_in_order_and_goes_past_bad_files(model, tmp_pat
     ]
 
 
-def test_a_second_model_is_refused_but_not_a_folder_that_holds_one(model, tmp_path):
-    photo("red", 0).save(tmp_path / "a.png")
+def test_a_model_is_not_taken_for_images_but_a_folder_that_holds_one_is(model, tmp_path):
+    photo("red", 0).save(image := tmp_path / "a.png")
     assert shardtune("predict", model, tmp_path).returncode == 0
-    assert "takes one model" in shardtune("predict", model, model, tmp_path).stderr
+    assert "Name the models first" in shardtune("predict", model, image, model).stderr
     for name in ("run.json", "config.yaml"):
         (tmp_path / name).write_text("{}")
-    assert "takes one model" in shardtune("predict", model, tmp_path).stderr
+    assert "Name the models first" in shardtune("predict", model, image, tmp_path).stderr
 
 
 def test_every_form_of_an_image_gives_one_answer(model, tmp_path):

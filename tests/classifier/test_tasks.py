@@ -69,8 +69,12 @@ def test_multilabel_metrics_equal_scikit_learns():
     metrics, shares = scores.metrics(), task.outputs(logits.round(), scores.calibration)
     said = [task.answer(row, scores.calibration, 1)["labels"] for row in shares]
     answers = [[tag in labels for tag in "abc"] for labels in said]
-    precision = pytest.approx(reference.average_precision_score(tags, shares))
-    assert metrics.mean_average_precision == task.grade(shares, tags) == precision
+    # By logits, since a vectorised sigmoid can round equal ones apart.
+    precision = pytest.approx(reference.average_precision_score(tags, logits.round()))
+    assert metrics.mean_average_precision == precision
+    assert task.grade(shares, tags) == pytest.approx(
+        reference.average_precision_score(tags, shares)
+    )
     assert metrics.macro_f1 == pytest.approx(reference.f1_score(tags, answers, average="macro"))
     assert metrics.micro_f1 == pytest.approx(reference.f1_score(tags, answers, average="micro"))
     assert metrics.exact_match == pytest.approx(reference.accuracy_score(tags, answers))
