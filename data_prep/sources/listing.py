@@ -17,7 +17,6 @@ from ..settings import Task
 Content = str | bytes | NDArray[np.uint8]
 """The path of an image file, the bytes of one, or pixels."""
 BETWEEN_TAGS = "\n"
-NO_FOLD = ("", "-1", "-1.0")
 
 
 class Entry(NamedTuple):
@@ -80,7 +79,7 @@ class Listing:
     def folds(self) -> list[str]:
         """What a fold column calls the folds of the training images."""
         names = {entry.fold for entry in self.entries if entry.split in ("train", None)}
-        return sorted(names - set(NO_FOLD), key=_natural)
+        return sorted(names - {""}, key=_natural)
 
     def names_in(self, label: str) -> list[str]:
         if self.task == "multiclass":

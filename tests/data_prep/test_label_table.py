@@ -1,5 +1,8 @@
 import pytest
 
+from shardtune.data_prep.settings import PrepSettings
+from shardtune.data_prep.sources.detect import list_source
+
 LABELS = {"img/007.png": "01", "img/7.png": "01", "img/é.png": "NA", "img/x.1.png": "NA"}
 PLAIN = "file,label\n007.png,01\n7.png,01\né.png,NA\nx.1.png,NA\n"
 
@@ -54,6 +57,26 @@ def test_ambiguous_columns_name_the_flag(table, prep, refusal):
     flags = table(PLAIN.replace("label", "kind,size").replace("1\n", "1,s\n"))
     assert "--label-column with one of: 'kind', 'size'" in refusal(*flags)
     assert prep(*flags, "--label-column", "Kind").labels == LABELS
+
+
+def test_an_empty_label_column_is_not_replaced_by_another(table, refusal):
+    text = PLAIN.replace(",", ",,").replace(",,label", ",label,group")
+    assert "nothing under its heading 'label'" in refusal(*table(text))
+
+
+@pytest.mark.parametrize(
+    ("cell", "fold"),
+    [
+        *((gap, "") for gap in ("", "-1", "-1.0", "NaN", "n/a", "#N/A")),
+        *((one, "1") for one in ("1.0", "\N{FULLWIDTH DIGIT ONE}")),
+        ("maybe 1", "maybe 1"),
+    ],
+)
+def test_folds_as_people_save_them(table, source, cell, fold):
+    _, path = table(f"file,label,kfold\n007.png,a,0\n7.png,a,1\né.png,b,0\nx.1.png,b,{cell}\n")
+    listing = list_source(str(source), PrepSettings(labels=path))
+    assert {each.path: each.fold for each in listing.entries}["img/x.1.png"] == fold
+    assert set(listing.folds()) == {"0", "1", fold} - {""}
 
 
 def test_an_identity_is_not_taken_for_a_label(table, refusal):

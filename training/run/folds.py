@@ -14,7 +14,7 @@ import yaml
 from ...classifier.metrics import FIGURES, headline_of
 from ...classifier.saved import FOLDS_NAME, FOLDS_VERSION, fold_folders, read_folds
 from ...common.atomic import write_json, write_text
-from ...common.errors import RESUMES, UserError
+from ...common.errors import RESUMES, UserError, some_of
 from ...common.locks import locked
 from ...common.logging import log
 from ...common.ownership import MARK
@@ -41,8 +41,9 @@ def count_folds(settings: TrainSettings, manifest: Manifest) -> int:
     count = settings.folds or in_column * is_named
     if (is_named or (count and in_column)) and not 2 <= count == in_column <= MOST_FOLDS:
         raise UserError(
-            f"The fold column has {in_column:,} folds of training images. Give --folds that "
-            f"number, from 2 to {MOST_FOLDS}, or prepare the data with --fold-column off."
+            f"The fold column has {in_column:,} folds of training images: "
+            f"{some_of(manifest.folds, most=12) or 'none'}. Give --folds that number, from 2 to "
+            f"{MOST_FOLDS}, or prepare the data with --fold-column off."
         )
     if settings.fold is not None and settings.fold >= count:
         raise UserError(f"--fold {settings.fold} needs more than {settings.fold} --folds.")

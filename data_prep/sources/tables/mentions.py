@@ -61,7 +61,7 @@ class TableReader:
             if paths:
                 label = sys.intern(table.label(row))
                 group = sys.intern(row.cell(table.columns["group"]).casefold())
-                fold = row.cell(table.columns["fold"])
+                fold = table.fold(row)
                 yield Mention(paths[0], label if table.has_labels else None, split, group, fold)
             else:
                 detail = f"no such image, on line {row.line} of {table.path.name}"

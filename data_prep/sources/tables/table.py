@@ -1,6 +1,7 @@
 """A table as people and programs save it: which rows are data, and which column is which."""
 
 import re
+import unicodedata
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -117,6 +118,11 @@ class Table:
             return split
         raise self.error(row, f"{cell!r} is not train, val or test. Fix it, or --split-column off.")
 
+    def fold(self, row: Row) -> str:
+        """Empty for none. pandas writes 1 as 1.0 in a column that has a gap."""
+        name = unicodedata.normalize("NFKC", row.cell(self.columns["fold"])).removesuffix(".0")
+        return name if has_value(name) and name != "-1" else ""
+
     def _data(self, grid: Grid) -> tuple[tuple[str, ...], list[Row]]:
         rows = grid.rows
         is_list = 2 * sum(len(row.cells) == 1 for row in rows) > len(rows)
@@ -200,6 +206,9 @@ class Table:
     def _label_columns(self) -> list[int]:
         """Where no heading says. Columns of 0 and 1 are taken together, as `flags`."""
         likely = [n for n in self.free if self._may_hold_labels(n)]
+        named = (n for n in range(self.width) if squeezed(self.heading(n)) == "label")
+        if likely and any(self._values(n) == {""} for n in named):
+            raise self._unclear("label", "has nothing under its heading 'label'", likely)
         if self.task == "regression":
             return list(filter(self._holds_numbers, likely)) or likely
         unnamed = [n for n in self.free if not NO_TAG_HEADING.search(self.heading(n))]
@@ -219,7 +228,7 @@ class Table:
 
     def _holds_folds(self, column: int) -> bool:
         is_headed = HEADINGS["fold"].fullmatch(squeezed(self.heading(column)))
-        return bool(is_headed) and self._holds_numbers(column)
+        return bool(is_headed) and any(map(is_number, self._values(column)))
 
     def _holds_folder_names(self, column: int) -> bool:
         names = set(map(str.casefold, self._values(column)))
