@@ -1,5 +1,8 @@
 """Resizing along one axis as a matrix, with the filters that Pillow and torch use on the host."""
 
+import math
+from itertools import count
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -9,6 +12,7 @@ from .batches import upload
 
 Spans = NDArray[np.int64]
 """For each image: its crop's length, its start and length in the input, and 1 if it is mirrored."""
+NEARBY = 32
 
 
 def working_type(device: torch.device) -> torch.dtype:
@@ -24,20 +28,30 @@ class Filters:
         self._side, self._kernel, self._most_kept = side, KERNELS[interpolation], most_kept
         self._matrices = torch.empty(0, side, longest, dtype=working_type(device), device=device)
         self._rows: dict[int, int] = {}
+        self._bounds = longest + 1, side + 1, side + 1, 2  # Of a span, which they make one number.
 
     def of(self, spans: Spans, source_side: int) -> Tensor:
         """(images, side, source_side)."""
-        bounds = self._matrices.shape[2] + 1, self._side + 1, self._side + 1, 2
-        keys = np.ravel_multi_index(tuple(spans.T), bounds)
-        distinct, first, which = np.unique(keys, return_index=True, return_inverse=True)
+        keys = np.ravel_multi_index(tuple(spans.T), self._bounds)
+        distinct, which = np.unique(keys, return_inverse=True)
         if len(self._rows) > self._most_kept:
             self._matrices, self._rows = self._matrices[:0], {}
-        is_new = np.array([key not in self._rows for key in distinct.tolist()])
-        if is_new.any():
-            self._matrices = torch.cat([self._matrices, self._compute(spans[first[is_new]])])
-        rows = np.array([self._rows.setdefault(key, len(self._rows)) for key in distinct.tolist()])
+        if new := [key for key in distinct.tolist() if key not in self._rows]:
+            self._add(np.array(new))
+        rows = np.array([self._rows[key] for key in distinct.tolist()])
         wanted = upload(rows[which], self._matrices.device)
         return self._matrices[..., :source_side].index_select(0, wanted)
+
+    def _add(self, keys: NDArray[np.int64]) -> None:
+        """With nearby lengths if there is room, or else the rare ones would come one by one."""
+        lengths, step = self._bounds[0], math.prod(self._bounds[1:])
+        nearby = np.unique(keys[:, None] + step * np.arange(-NEARBY, NEARBY + 1))
+        nearby = nearby[(nearby >= step) & (nearby < step * lengths)]
+        nearby = np.setdiff1d(nearby, np.fromiter(self._rows, np.int64))
+        keys = nearby if len(self._rows) + len(nearby) <= self._most_kept else keys
+        spans = np.column_stack(np.unravel_index(keys, self._bounds))
+        self._matrices = torch.cat([self._matrices, self._compute(spans)])
+        self._rows |= zip(keys.tolist(), count(len(self._rows)), strict=False)
 
     def _compute(self, spans: Spans) -> Tensor:
         source_length, start, length, mirrored = spans.T[..., None]

@@ -122,7 +122,8 @@ class ResidentImages:
         height, width = (-(-boxes[:, 2:].max(0) // ALIGNMENT) * ALIGNMENT).tolist()
         row_bytes, end = 3 * self._shapes[ids, 1], int(self._starts[-1])
         corners = self._starts[ids] + boxes[:, 0] * row_bytes + 3 * boxes[:, 1]
-        rows = (corners[:, None] + row_bytes[:, None] * np.arange(height)).clip(max=end)
+        rows = np.outer(row_bytes, np.arange(height))
+        np.minimum(np.add(rows, corners[:, None], out=rows), end, out=rows)
         row_at = self._store.as_strided((end + 1, 3, width), (1, 1, 3))
         cuts = row_at[upload(rows, self._device)]
         return cuts.to(working_type(self._device), memory_format=torch.contiguous_format)
