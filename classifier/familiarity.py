@@ -23,10 +23,11 @@ PARTS, LAYER_PREFIXES = ("axes", "centres", "offsets"), ("", "earlier_")
 MOST_AXES = 256
 SHRINKAGE = 0.3  # The sphere's variance, as a share of the features' mean variance.
 LEAST_CLASS_SAMPLES = 4
-MARKED_SHARE = 0.035  # Of familiar images.
+MARKED_SHARE, MOST_MARKED_SHARE = 0.035, 0.05  # Of familiar images.
 ENOUGH_FOR_A_QUANTILE = 100
-DEVIATIONS = 2.2  # About as far above their mean as that share of distances lies.
-LEAST_SPREAD = 0.1  # Of their mean.
+FOLDS = 5
+MARGIN = 1.5  # At most above the farthest validation image, and if it can, below a blank frame.
+LEAST_DISTANCE = 1e-6  # Rounding errors are smaller.
 
 
 class Gaussians(nn.Module):
@@ -73,10 +74,41 @@ class Familiarity(nn.Module):
         self.register_buffer("threshold", threshold.float())
 
     @classmethod
-    def fit(cls, trained: Sequence[Tensor], groups: Tensor, held_out: Sequence[Tensor]) -> Self:
-        """From training images' embeddings and classes, and the embeddings of validation images."""
-        layers = [Gaussians.fit(each, groups) for each in trained]
-        return cls(layers, _threshold(cls(layers, torch.tensor(math.inf)).distances(held_out)))
+    def fit(
+        cls,
+        trained: Sequence[Tensor],
+        groups: Tensor,
+        held_out: Sequence[Tensor],
+        blanks: Sequence[Tensor],
+    ) -> Self:
+        """From the embeddings of training images, of validation images and of blank frames."""
+        fitted = cls._without_threshold(trained, groups)
+        familiar = fitted.distances(held_out).clamp(min=LEAST_DISTANCE)
+        highest = MARGIN * familiar.max()
+        if len(familiar) < ENOUGH_FOR_A_QUANTILE and len(groups) >= FOLDS:
+            # A few images show the level, which training may have lowered, but not the tail.
+            crossed = cls._out_of_fold(trained, groups).clamp(min=LEAST_DISTANCE)
+            level = (familiar.mean() / crossed.mean()).clamp(min=1)
+            familiar = torch.cat([familiar, level * crossed])
+        shares = torch.tensor([MARKED_SHARE, MOST_MARKED_SHARE])
+        usual, lowest = familiar.quantile(((1 - shares) * (1 + 1 / len(familiar))).clamp(max=1))
+        # To a model that knows blurred photos, a blank frame is only just unfamiliar.
+        far = fitted.distances(blanks)
+        catching = (far[far > lowest] / MARGIN).clamp(min=lowest)
+        fitted.threshold = torch.stack([usual, highest, *catching]).min()
+        return fitted
+
+    @classmethod
+    def _without_threshold(cls, trained: Sequence[Tensor], groups: Tensor) -> Self:
+        return cls([Gaussians.fit(each, groups) for each in trained], torch.tensor(math.inf))
+
+    @classmethod
+    def _out_of_fold(cls, trained: Sequence[Tensor], groups: Tensor) -> Tensor:
+        folds, distances = torch.arange(len(groups)) % FOLDS, []
+        for is_held in (folds == fold for fold in range(FOLDS)):
+            others = cls._without_threshold([each[~is_held] for each in trained], groups[~is_held])
+            distances.append(others.distances([each[is_held] for each in trained]))
+        return torch.cat(distances)
 
     def distances(self, embeddings: Sequence[Tensor]) -> Tensor:
         """The geometric mean over the layers, of which there are one or two."""
@@ -96,15 +128,6 @@ class Familiarity(nn.Module):
 
 def _unit(features: Tensor) -> Tensor:
     return features / ((features * features).sum(1, keepdim=True) + 1e-12).sqrt()
-
-
-def _threshold(distances: Tensor) -> Tensor:
-    count, mean = len(distances), distances.mean().clamp(min=1e-6)
-    if count >= ENOUGH_FOR_A_QUANTILE:
-        return distances.quantile((1 - MARKED_SHARE) * (count + 1) / count).maximum(mean)
-    # A few images show little of the tail, and too small a spread.
-    spread = distances.std(correction=0).maximum(LEAST_SPREAD * mean) * (1 + 3 / count)
-    return mean + DEVIATIONS * spread
 
 
 def write_familiarity(folder: Path, familiarity: Familiarity) -> None:

@@ -15,6 +15,7 @@ from shardtune.training.run.data import data_of
 
 STRIPES = np.indices((40, 48, 3)).sum(0) // 3 % 2 * 255
 JUNK = [np.zeros((40, 48, 3), np.uint8), np.full((40, 48, 3), 255, np.uint8), STRIPES.astype("u1")]
+FAR = -torch.ones(1, 20)
 
 
 def clusters(samples, random):
@@ -41,16 +42,31 @@ def test_few_familiar_images_are_marked(held_out):
     random, shares = torch.Generator().manual_seed(0), []
     for _ in range(20):
         (features, labels), (others, _) = clusters(180, random), clusters(held_out, random)
-        fitted = Familiarity.fit([features], labels, [others])
+        fitted = Familiarity.fit([features], labels, [others], [FAR])
         shares.append(fitted([clusters(500, random)[0]]).float().mean())
         assert fitted([torch.rand(50, 20, generator=random)]).all()
     assert np.mean(shares) < 0.05
+    assert max(shares) < 0.08
+
+
+def test_the_threshold_yields_to_a_blank_frame_unless_those_are_familiar():
+    random = torch.Generator().manual_seed(0)
+    (features, labels), (others, _) = clusters(180, random), clusters(1000, random)
+    usual = Familiarity.fit([features], labels, [others], [FAR])
+    farthest_first = others[usual.distances([others]).argsort(descending=True)]
+    borderline, familiar = farthest_first[40:41], farthest_first[200:201]
+    assert not usual([borderline])
+    yielding = Familiarity.fit([features], labels, [others], [borderline])
+    assert yielding([borderline])
+    assert yielding([others]).float().mean() <= 0.05
+    assert Familiarity.fit([features], labels, [others], [familiar]).threshold == usual.threshold
 
 
 def test_either_layer_can_find_an_image_unfamiliar():
     random = torch.Generator().manual_seed(0)
     (features, labels), (others, _) = clusters(180, random), clusters(50, random)
-    fitted, odd = Familiarity.fit([features] * 2, labels, [others] * 2), torch.rand(50, 20)
+    fitted = Familiarity.fit([features] * 2, labels, [others] * 2, [FAR] * 2)
+    odd = torch.rand(50, 20, generator=random)
     assert fitted([others, odd]).all()
     assert fitted([odd, others]).all()
 

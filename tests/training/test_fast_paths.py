@@ -31,8 +31,8 @@ def test_kept_features_give_the_plain_run_from_one_pass(data, frozen, tmp_path):
         kept = train(data, tmp_path / "kept", *frozen, "--head-samples", 0)
     images_seen = sum(len(call.args[1]) for call in spy.call_args_list)
     mistakes = len((kept / "mistakes.csv").read_text().splitlines()) - 1
-    # Four are trials, and a mistake's heat map takes two passes.
-    assert images_seen == 4 + 50 + 22 + 9 + 2 * mistakes
+    # Four are trials, six are blank frames, and a mistake's heat map takes two passes.
+    assert images_seen == 4 + 6 + 50 + 22 + 9 + 2 * mistakes
     torch.testing.assert_close(last_weights(kept), last_weights(plain), rtol=0, atol=1e-5)
     assert dict(curve(kept, "val/loss")) == pytest.approx(dict(curve(plain, "val/loss")), abs=1e-4)
 
