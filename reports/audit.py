@@ -82,8 +82,8 @@ def write_audit(folder: Path, findings: Findings) -> None:
     for name, rows in zip(TABLE_NAMES, _tables(findings), strict=True):
         write_table(folder / name, rows)
     log.info(
-        "Of %s images, %s are likely mislabelled, %s are outliers, and %s have a near-duplicate in "
-        "another split.\nNext: open %s to correct the labels.",
+        "%s images. Doubtful labels: %s. Outliers: %s. Near-duplicates across splits: %s.\n"
+        "Next: open %s to correct the labels.",
         *(f"{n:,}" for n in (len(findings.images), suspects)),
         *(f"{len(each):,}" for each in (findings.outliers, findings.duplicates)),
         folder / PAGE_NAME,
