@@ -67,13 +67,11 @@ def heat_maps(run, folder, output):
     from PIL import Image
 
     model, rule = network(run)
-    data, head = images_in(folder, rule), model.get_classifier()
+    data, head = images_in(folder, rule), model.get_classifier().requires_grad_(False)
     model.reset_classifier(0, "")
     for number, maps in enumerate(outputs(model, data)):
-        heat = torch.einsum(
-            "c,chw", head.weight.cpu()[head.cpu()(maps.mean((1, 2))).argmax()], maps
-        )
-        colours = colormaps["jet"]((heat / heat.max()).detach().numpy(), bytes=True)
+        heat = torch.einsum("c,chw", head.weight[head(maps.mean((1, 2))).argmax()], maps)
+        colours = colormaps["jet"]((heat / heat.max()).numpy(), bytes=True)
         image = read(data.samples[number][0])
         tint = Image.fromarray(colours).convert("RGB").resize(image.size)
         Image.blend(image, tint, 0.5).save(output / f"{number}.png", compress_level=1)
