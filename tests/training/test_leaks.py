@@ -34,7 +34,8 @@ def test_the_folder_that_a_model_trained_on_scores_as_its_validation_did(run, im
     assert figures["loss"] == pytest.approx(summary(run)["val"]["loss"], rel=1e-4)
     assert evaluate(model, "--data", images, "--include-trained")["samples"] == 60
     assert evaluate(run, "--split", "train")["samples"] == 48
-    gated = shardtune("gate", model, "--accept", "red", "--recall", 1, "--data", images, "--json")
+    every_red = ("--accept", "red", "--recall", 1, "--allow-unfamiliar")
+    gated = shardtune("gate", model, *every_red, "--data", images, "--json")
     assert json.loads(gated.stdout)["samples"] == 12
     assert "Left out 48 of the 60" in gated.stderr
 
