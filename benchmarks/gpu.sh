@@ -22,7 +22,7 @@ fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export PYTHONUNBUFFERED=1 WANDB_MODE=disabled
-if [[ -d .wheels ]]; then
+if [[ -d .wheels ]] && ! python -c 'import shardtune' 2>/dev/null; then
     python -m pip install --quiet --no-index --no-deps --no-build-isolation \
         --target "$scratch/site" .wheels/*.whl . || exit
     export PYTHONPATH=$scratch/site
