@@ -13,7 +13,7 @@ from http import HTTPStatus
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import aiohttp
 import fsspec
@@ -26,7 +26,6 @@ from .prefetch import CONNECTIONS, Downloads
 from .reader import damaged
 from .urls import Url
 
-T = TypeVar("T")
 PAUSES = (0.5, 1, 2, 4, 8, 16, 32)  # Seconds before each retry.
 SILENCE_SECONDS = 30
 BAD_COPIES = 3  # Once may be the network. This often is the file.
@@ -123,8 +122,7 @@ class RemoteStore:
         """A server that does not sends the whole file, so a small one is tried."""
         if self._has_ranges is None:
             name = next(name for name in self._files.copy() if name.endswith(".idx"))
-            part = self._request(name, lambda files, path: files.cat_file(path, start=0, end=1))
-            self._has_ranges = len(part) == 1
+            self._has_ranges = self._request(name, _gives_second_byte)
         return self._has_ranges
 
     def _download_in_pieces(self, name: str, size: int, target: Path) -> None:
@@ -139,7 +137,7 @@ class RemoteStore:
             self._request(name, partial(_copy_ranges, target, [*range(start, end, piece), end]))
             start = end
 
-    def _request(self, name: str, call: Callable[[fsspec.AbstractFileSystem, str], T]) -> T:
+    def _request[T](self, name: str, call: Callable[[fsspec.AbstractFileSystem, str], T]) -> T:
         path = f"{self.url}/{name}"
         if self.url.query and self.url.scheme != "s3":
             path += f"?{self.url.query}"
@@ -186,6 +184,13 @@ class RemoteStore:
         return None
 
 
+def _gives_second_byte(files: fsspec.AbstractFileSystem, path: str) -> bool:
+    try:
+        return len(files.cat_file(path, start=1, end=2)) == 1
+    except ValueError:  # fsspec's word for a server that ignores ranges.
+        return False
+
+
 def _copy_ranges(
     target: Path, bounds: list[int], files: fsspec.AbstractFileSystem, path: str
 ) -> None:
@@ -224,6 +229,7 @@ def _file_system(url: Url, pid: int) -> fsspec.AbstractFileSystem:
     return fsspec.filesystem(
         "http",
         skip_instance_cache=True,
+        retries=0,  # Its own would log the URL, token and all.
         client_kwargs={"timeout": timeout, "trust_env": True},  # Compute nodes often need a proxy.
         headers={"Authorization": f"Basic {login}"} if url.user or url.password else {},
     )

@@ -80,7 +80,7 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def server(prepared, tmp_path):
+def server(prepared, tmp_path, caplog):
     folder = shutil.copytree(prepared, tmp_path / "served")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
         server.folder, server.downloads, server.faults = folder, Counter(), {}
@@ -89,6 +89,7 @@ def server(prepared, tmp_path):
         Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
+    assert not [each for each in caplog.get_records("call") if TOKEN in each.getMessage()]
 
 
 def training_split(source):
