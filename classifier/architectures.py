@@ -9,6 +9,7 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import constants as hub
 from timm.models import PretrainedCfg, load_model_config_from_hf, load_state_dict
 from timm.models._hub import load_model_config_from_path
 from torch import nn
@@ -32,6 +33,9 @@ REMEDY = (
 )
 WITH_AUXILIARY_HEADS = ("googlenet", "inception_v3")
 SET_BY_SPEC = ("num_classes", "in_chans")
+
+# Behind a mirror this is often set to years, which overflows the timer of the Hub's client.
+hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, 24 * 60 * 60)
 
 _allowed: dict[str, Build] = {}
 """The only code that a name can stand for. Nothing read from a model's folder adds to it."""

@@ -1,8 +1,12 @@
 import json
+import os
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 import timm
@@ -142,3 +146,21 @@ def test_a_model_from_a_folder_outlives_the_folder(data, tmp_path):
     network = load_model(child).network
     assert (len(network.body.blocks), network.spec.preprocessing.std) == (1, RULE.std)
     assert torch.equal(network.body.patch_embed.proj.weight, first.body.patch_embed.proj.weight)
+
+
+def test_a_mirror_is_asked_even_with_a_timeout_of_years(tmp_path):
+    asked = []
+
+    class Mirror(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+    code = "from shardtune.classifier.architectures import describe; describe('hf-hub:our/model')"
+    with HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        mirror = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "no_proxy": "127.0.0.1"}
+        mirror |= {"HF_HUB_ETAG_TIMEOUT": str(10**9), "HF_HOME": str(tmp_path)}
+        subprocess.run([sys.executable, "-c", code], env=os.environ | mirror, timeout=120)
+        server.shutdown()
+    assert "/our/model/resolve/main/config.json" in asked
