@@ -23,7 +23,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export PYTHONUNBUFFERED=1 WANDB_MODE=disabled
 if [[ -d .wheels ]] && ! python -c 'import shardtune' 2>/dev/null; then
-    python -m pip install --quiet --no-index --no-deps --no-build-isolation \
+    python -m pip install --quiet --no-index --no-deps --no-build-isolation --ignore-requires-python \
         --target "$scratch/site" .wheels/*.whl . || exit
     export PYTHONPATH=$scratch/site
 fi

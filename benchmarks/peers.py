@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import time
 from functools import partial
@@ -193,6 +194,7 @@ def ready(options):
 
 
 if __name__ == "__main__":
+    multiprocessing.set_start_method("fork")  # Faster than Python's default.
     loops = {loop.__name__: loop for loop in (plain, expert, ready, frozen, lenet)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("loop", choices=loops)

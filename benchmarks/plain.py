@@ -1,6 +1,7 @@
 """What each command does, as a short script would do it: `plain.py JOB RUN [FOLDER]`."""
 
 import json
+import multiprocessing
 import sys
 from pathlib import Path
 
@@ -123,6 +124,7 @@ def compare(run, output):
 
 
 if __name__ == "__main__":
+    multiprocessing.set_start_method("fork")  # Faster than Python's default.
     jobs = {
         job.__name__: job
         for job in (evaluate, predict, predict_twice, heat_maps, audit, resume, export, compare)

@@ -8,7 +8,7 @@ import json
 import random
 import sys
 from functools import partial
-from multiprocessing import Pool
+from multiprocessing import get_context
 from pathlib import Path
 
 from PIL import Image
@@ -39,7 +39,7 @@ def main(source: Path, out: Path) -> None:
     random.shuffle(paths)
     classes = {name: n for n, name in enumerate(sorted({path.parent.name for path in paths}))}
     out.mkdir()
-    with Pool(cores) as pool:
+    with get_context("fork").Pool(cores) as pool:
         parts = [(part, paths[part::cores]) for part in range(cores)]
         pool.starmap(partial(write, out, classes, PrepSettings().stored_size), parts)
 

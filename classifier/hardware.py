@@ -4,12 +4,10 @@ import ctypes
 import platform
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import nn
 
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 FIRST_BF16_GPU = (8, 0)
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
@@ -48,7 +46,7 @@ class Hardware:
             libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
         return cls.of(device, precision)
 
-    def for_inference(self, network: ModuleT) -> ModuleT:
+    def for_inference[ModuleT: nn.Module](self, network: ModuleT) -> ModuleT:
         """Cast the weights now that autocast would cast again for each batch."""
         for layer in network.to(self.device).modules():
             if type(layer) in (nn.Conv2d, nn.Linear):

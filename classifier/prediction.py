@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,9 +26,6 @@ from .inputs import Readable, Sources, each_image
 from .metrics.multilabel import tags_in_words
 from .network import Network
 from .preprocessing import to_pixels
-
-ItemT = TypeVar("ItemT")
-ReadT = TypeVar("ReadT")
 
 CPU_BATCH, GPU_BATCH = 8, 128  # A small batch's activations stay in a CPU's cache.
 MOST_READERS = 16
@@ -73,7 +70,7 @@ class Views(NamedTuple):
     inputs: list[Tensor]
 
 
-def read_ahead(
+def read_ahead[ItemT, ReadT](
     read: Callable[[ItemT], ReadT], items: Iterable[ItemT], batch_size: int
 ) -> Iterator[list[ReadT]]:
     """Batches in order. Threads read the next batch while the caller works on this one."""
@@ -176,7 +173,7 @@ class Classifier:
     def _heat_maps(self, images: list[Views], outputs: Tensor) -> list[HeatMap]:
         wholes = [each.whole for each in images]
         by_network = [
-            heat_of(network, self.hardware, wholes, outputs[:, np.argsort(columns)])
+            heat_of(network, self.hardware, wholes, outputs[:, np.argsort(columns).tolist()])
             for network, columns in zip(self.networks, self.ensemble.columns, strict=True)
         ]
         return [HeatMap.of(whole, heats) for whole, *heats in zip(wholes, *by_network, strict=True)]

@@ -3,13 +3,14 @@
 import logging
 import os
 import sys
-from typing import Any, NoReturn, TypeAlias
+import threading
+from typing import Any, NoReturn
 
 from tqdm import tqdm
 
 log = logging.getLogger("shardtune")
 PLAIN_LINE_SECONDS = 30
-Progress: TypeAlias = "tqdm[NoReturn]"
+type Progress = tqdm[NoReturn]
 
 
 def is_main_process() -> bool:
@@ -18,7 +19,7 @@ def is_main_process() -> bool:
 
 class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        write = tqdm.write if sys.stderr.isatty() else print
+        write = _Bar.write if sys.stderr.isatty() else print
         write(self.format(record), file=sys.stderr)
 
 
@@ -31,6 +32,9 @@ def configure_logging() -> None:
 
 class _Bar(tqdm):  # type: ignore[type-arg]
     monitor_interval = 0  # Otherwise tqdm starts a thread that never ends.
+
+
+_Bar.set_lock(threading.RLock())  # And a process, to clean up after a lock between processes.
 
 
 class _PlainLines(_Bar):

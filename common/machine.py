@@ -10,6 +10,8 @@ import psutil
 
 MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 LAUNCHER_VARIABLES = {"TORCHELASTIC_RUN_ID", "ACCELERATE_MIXED_PRECISION"}
+# Forks start at once, share the decoded cache, and do not run the user's script again.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 _process, _parent = os.getpid(), os.getppid()  # Before the slow imports, during which it may die.
 
 

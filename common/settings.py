@@ -1,10 +1,6 @@
 """The base of all typed settings."""
 
-from typing import TypeVar
-
 from pydantic import BaseModel, ConfigDict
-
-PartT = TypeVar("PartT", bound="Settings")
 
 
 class Settings(BaseModel):
@@ -19,7 +15,7 @@ class Settings(BaseModel):
         defer_build=True,
     )
 
-    def part(self, kind: type[PartT]) -> PartT:
+    def part[PartT: Settings](self, kind: type[PartT]) -> PartT:
         """Only the settings that `kind`, one of this class's bases, declares."""
         values = {name: getattr(self, name) for name in kind.model_fields}
         return kind.model_construct(self.model_fields_set & values.keys(), **values)

@@ -42,7 +42,8 @@ def find_duplicates(records: Records, spool: Spool) -> tuple[Numbers, Numbers]:
     ends = np.stack([pairs["ours"], pairs["theirs"]], axis=1)
     turns = np.stack([pairs["is_mirrored"], is_flipped], axis=1)
     parts = (slice(n, n + PAIRS_PER_TASK) for n in range(0, len(pairs), PAIRS_PER_TASK))
-    tasks = ((records[distinct[ends[part]]], turns[part].tolist()) for part in parts)
+    places = distinct[ends]
+    tasks = ((records[places[part]], turns[part].tolist()) for part in parts)
     confirmed: list[bool] = []
     with progress("Comparing", len(pairs), unit="pair") as bar:
         for answers in parallel_map(partial(_confirm, spool), tasks):
@@ -51,7 +52,7 @@ def find_duplicates(records: Records, spool: Spool) -> tuple[Numbers, Numbers]:
     is_copy = np.array(confirmed, bool)
     originals = connect(len(distinct), ends[is_copy & ~turns.any(axis=1)].tolist())
     motifs = connect(len(distinct), ends[is_copy].tolist())
-    tell_apart(fingerprints, upright[motifs[upright["ours"]] != motifs[upright["theirs"]]])
+    tell_apart(fingerprints, upright, motifs)
     records["fingerprint"]["reach"] = fingerprints["reach"][same]
     return originals[same], motifs[same]
 

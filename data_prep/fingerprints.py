@@ -116,8 +116,8 @@ def copies(ours: Fingerprints, theirs: Fingerprints) -> NDArray[np.int64]:
     same = np.flatnonzero(np.isin(ours["file"], theirs["file"]))
     files = order[theirs["file"][order].searchsorted(ours["file"][same])]
     pairs = near_pairs(ours, theirs, REACH / 1000)
-    reach = np.minimum(ours["reach"][pairs["ours"]], theirs["reach"][pairs["theirs"]]) / 1000
-    pairs = pairs[pairs["distance"] < reach]
+    our_reach, their_reach = ours["reach"][pairs["ours"]], theirs["reach"][pairs["theirs"]]
+    pairs = pairs[pairs["distance"] < np.minimum(our_reach, their_reach) / 1000]
     return np.column_stack([np.r_[same, pairs["ours"]], np.r_[files, pairs["theirs"]]])
 
 
@@ -126,8 +126,10 @@ def matches(fingerprints: Fingerprints, known: Fingerprints) -> NDArray[np.bool_
     return np.isin(np.arange(len(fingerprints)), copies(fingerprints, known)[:, 0])
 
 
-def tell_apart(fingerprints: Fingerprints, lookalikes: Pairs) -> None:
+def tell_apart(fingerprints: Fingerprints, pairs: Pairs, identities: NDArray[Any]) -> None:
     """Where distinct images lie close, as under a fixed camera, a copy must be closer still."""
+    is_distinct = identities[pairs["ours"]] != identities[pairs["theirs"]]
+    lookalikes = pairs[is_distinct]
     halfway = (lookalikes["distance"] * 1000 / 2).astype(np.uint8)
     for side in ("ours", "theirs"):
         np.minimum.at(fingerprints["reach"], lookalikes[side], halfway)

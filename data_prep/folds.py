@@ -60,7 +60,7 @@ def assign_folds(
             f"With duplicates and groups kept together, the images fill only "
             f"{np.count_nonzero(totals)} of {count} folds. Add images, or use fewer folds."
         )
-    return by_family[families]
+    return np.asarray(by_family[families])
 
 
 def _families(samples: list[Samples]) -> Ids:

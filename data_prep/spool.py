@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import IntFlag
-from itertools import compress
+from itertools import batched, compress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -30,7 +30,7 @@ from .images import (
 from .shards.reader import read_range
 from .sources.listing import Content, Listing
 from .tones import Decoding, Window, is_deep, value_range
-from .workers import WorkerKilled, batched, parallel_map
+from .workers import WorkerKilled, parallel_map
 
 JPEG_QUALITY = 90
 JPEG_LONGEST_SIDE = 65_500
@@ -109,7 +109,7 @@ class Spool:
     def image(self, record: np.void) -> Image.Image:
         return Image.open(io.BytesIO(self.read(record["spool"], record["offset"], record["size"])))
 
-    def _append(self, jobs: list[Job]) -> tuple[Records, dict[int, str]]:
+    def _append(self, jobs: tuple[Job, ...]) -> tuple[Records, dict[int, str]]:
         facts, reasons, thumbnails = np.zeros(len(jobs), FACTS), {}, {}
         with Path(self.folder, str(os.getpid())).open("ab") as spool, lenience:
             offset = spool.tell()

@@ -10,13 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from itertools import chain, islice
-from typing import TypeVar
 
 from ..common.errors import UserError
-from ..common.machine import usable_cores
+from ..common.machine import START_METHOD, usable_cores
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 TASKS_AHEAD_PER_WORKER = 4
 
 
@@ -24,18 +21,15 @@ class WorkerKilled(UserError):
     pass
 
 
-def batched(items: Iterable[Task], size: int) -> Iterator[list[Task]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size)), [])
-
-
-def parallel_map(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+def parallel_map[Task, Result](
+    work: Callable[[Task], Result], tasks: Iterable[Task]
+) -> Iterator[Result]:
     remaining = iter(tasks)
     first = list(islice(remaining, usable_cores()))
     if len(first) < 2:
         yield from map(work, chain(first, remaining))
         return
-    pool = ProcessPoolExecutor(len(first), initializer=_start_worker)
+    pool = ProcessPoolExecutor(len(first), multiprocessing.get_context(START_METHOD), _start_worker)
     pending: deque[Future[Result]] = deque()
     try:
         for task in chain(first, remaining):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cached_property, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -22,7 +22,6 @@ from .devices import runs_on_cpu
 from .failures import explained
 from .watchdog import Watchdog
 
-T = TypeVar("T")
 WATCHDOG_HEAD_START_SECONDS = 60
 
 
@@ -71,7 +70,7 @@ class RankGroup:
             replica.register_comm_hook(self.size, _mean_in_rank_order)
         return replica
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         values = [value] * self.size
         if self.size > 1:
             self.watchdog.reach_milestone()
@@ -91,7 +90,7 @@ class RankGroup:
         dist.gather_object(columns, everyone, group=self._host_group)
         return [torch.cat(parts) for parts in zip(*filter(None, everyone or ()), strict=True)]
 
-    def broadcast_from_main(self, compute: Callable[[], T]) -> T:
+    def broadcast_from_main[T](self, compute: Callable[[], T]) -> T:
         """Compute on rank 0 alone, and send the result round."""
         box: list[Any] = [compute() if self.is_main else None]
         if self.size > 1:

@@ -52,10 +52,16 @@ def dispatch(words: Sequence[str]) -> None:
     command.run(parser.parse_words(typed))
 
 
+def _skip_last_collection() -> None:
+    gc.freeze()
+    # Otherwise Triton, which torch imports, lists its uncollected objects as leaks.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def main(words: Sequence[str] | None = None) -> None:
     # torch's imports make a million lasting objects. Searching them for garbage takes seconds.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     configure_logging()
     try:
         dispatch(sys.argv[1:] if words is None else words)

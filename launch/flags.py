@@ -2,10 +2,11 @@
 
 import argparse
 import difflib
+import inspect
 import reprlib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import yaml
 from pydantic import ValidationError
@@ -16,7 +17,6 @@ from ..common.settings import Settings
 from ..data_prep.settings import REPEATED
 from ..data_prep.sources.tags import listed
 
-SettingsT = TypeVar("SettingsT", bound=Settings)
 NULL_WORDS = ("None", "null", "~", "")  # W&B sweeps spell it as Python does.
 MOST_YAML_BYTES = 100_000
 OTHER_TOOLS_WORDS = {
@@ -64,7 +64,7 @@ def add_settings(
     """Add a flag for each setting: `foremost` first, then by the class that declares it."""
     sections = {"main settings": list(foremost)}
     for owner in reversed(kind.__mro__):
-        declared = vars(owner).get("__annotations__", ())
+        declared = inspect.get_annotations(owner)
         sections.setdefault(owner.__name__.removesuffix("Settings").lower(), []).extend(
             name for name in declared if name in kind.model_fields and name not in foremost
         )
@@ -141,7 +141,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return values
 
 
-def read_settings(
+def read_settings[SettingsT: Settings](
     kind: type[SettingsT], arguments: argparse.Namespace, beneath: Mapping[str, Any] = {}
 ) -> SettingsT:
     """The defaults, then the values in `beneath`, then the flags."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
 from ..common.errors import UserError
+from ..common.machine import START_METHOD
 from ..distributed.stopping import STOP_SIGNALS
 from .augmentation import Augmentation
 from .batches import Batch, Request
@@ -49,7 +50,9 @@ class _Requests:
         return iter(self.pending)
 
 
-def _leave_signals_to_the_rank(_worker: int) -> None:
+def _leave_faults_to_the_rank(_worker: int) -> None:
+    # Only the thread that hands tensors over calls this, when the rank hangs up on it.
+    sys.excepthook = lambda *_: None
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
@@ -64,7 +67,6 @@ def _for_sending(workers: int, batch: Batch | Exception) -> Batch | Exception | 
 
 class Stream:
     def __init__(self, batches: HostBatches, device: torch.device, workers: int) -> None:
-        start = "fork" if sys.platform == "linux" else "spawn"  # Forks inherit the decoded cache.
         self._device = device
         self._copies = torch.cuda.Stream() if device.type == "cuda" else None
         self._requests = _Requests()
@@ -74,9 +76,9 @@ class Stream:
             sampler=self._requests,
             num_workers=workers,
             persistent_workers=workers > 0,
-            multiprocessing_context=start if workers else None,
+            multiprocessing_context=START_METHOD if workers else None,
             collate_fn=partial(_for_sending, workers),
-            worker_init_fn=_leave_signals_to_the_rank,
+            worker_init_fn=_leave_faults_to_the_rank,
             pin_memory=device.type == "cuda",
         )
 

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +12,6 @@ from torch import Tensor
 from ..distributed.group import RankGroup
 from ..loading.schedule import Schedule
 
-T = TypeVar("T")
 TRAINING, WAITING = "training", "waiting for data"
 
 
@@ -28,7 +27,7 @@ class Stopwatch:
         finally:
             self.seconds[activity] += time.perf_counter() - start
 
-    def waiting_for(self, batches: Iterable[T]) -> Iterator[T]:
+    def waiting_for[T](self, batches: Iterable[T]) -> Iterator[T]:
         start = time.perf_counter()
         for batch in batches:
             self.seconds[WAITING] += time.perf_counter() - start

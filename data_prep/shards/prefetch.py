@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,6 @@ class _Step(Protocol):
     def ids(self) -> NDArray[np.int64]: ...
 
 
-StepT = TypeVar("StepT", bound=_Step)
-
-
 def prefetch(samples: Samples, ids: NDArray[np.int64]) -> None:
     """Begin to fetch the shards of samples that are about to be read in order."""
     shards = samples.stored_shards(ids)
@@ -35,7 +32,7 @@ def prefetch(samples: Samples, ids: NDArray[np.int64]) -> None:
     samples.store.prefetch(shards[: fitting.sum()])
 
 
-def prefetching(samples: Samples, steps: Iterable[StepT]) -> Iterator[StepT]:
+def prefetching[StepT: _Step](samples: Samples, steps: Iterable[StepT]) -> Iterator[StepT]:
     """The same steps, while the store fetches the shards of those to come."""
     store, upcoming = samples.store, iter(steps)
     if not store.prefetch_bytes:

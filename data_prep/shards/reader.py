@@ -184,7 +184,7 @@ class Samples:
             return self._meta_column("fingerprint")
         found = np.concatenate([self._fingerprint(number) for number in range(len(self.shards))])
         pairs = near_pairs(found, found, 2 * REACH / 1000)
-        tell_apart(found, pairs[found["file"][pairs["ours"]] != found["file"][pairs["theirs"]]])
+        tell_apart(found, pairs, found["file"])
         return found
 
     def families(self) -> NDArray[np.int64]:

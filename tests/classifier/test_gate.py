@@ -24,7 +24,7 @@ def test_the_threshold_is_the_best_point_of_the_precision_recall_curve(target):
     random = np.random.default_rng(0)
     wanted = random.random(300) < 0.6
     scores = (random.random(300) * 0.7 + 0.3 * wanted).round(2).astype(np.float32)
-    precisions, recalls, _ = precision_recall_curve(wanted, scores)
+    precisions, recalls, _ = precision_recall_curve(wanted, scores.astype(float))
 
     accepted = scores >= choose_threshold(scores, wanted, "precision", target)
     assert precision_score(wanted, accepted) >= target

@@ -30,7 +30,9 @@ def test_metrics_equal_scikit_learns():
     balanced = reference.balanced_accuracy_score(labels, answers)
     assert metrics.balanced_accuracy == pytest.approx(balanced)
     assert metrics.macro_f1 == pytest.approx(reference.f1_score(labels, answers, average="macro"))
-    by_class = reference.precision_recall_fscore_support(labels, answers, zero_division=0)
+    by_class = reference.precision_recall_fscore_support(
+        labels, answers, average=None, zero_division=0
+    )
     own = [(row.precision, row.recall, row.f1, row.samples) for row in metrics.classes.values()]
     np.testing.assert_allclose(own, np.transpose(by_class))
     matrix = [[metrics.confusion[label].get(answer, 0) for answer in names] for label in names]

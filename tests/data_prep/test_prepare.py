@@ -63,14 +63,27 @@ def test_headers_are_those_of_tarfile(name, size):
 
 def test_workers_that_are_spawned_give_the_same_bytes(source, prep, tmp_path):
     code = """
-import multiprocessing, pathlib, sys
+import pathlib, sys
 from shardtune.data_prep import prepare, settings, workers
-multiprocessing.set_start_method("spawn")
+workers.START_METHOD = "spawn"
 workers.usable_cores = lambda: 2
 prepare.prepare(sys.argv[1], pathlib.Path(sys.argv[2]), settings.PrepSettings())
 """
     assert python(code, source, tmp_path / "spawned").wait() == 0
     assert contents(tmp_path / "spawned") == contents(prep().out)
+
+
+def test_a_script_without_a_main_guard_runs_once(source, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("""
+import pathlib, sys
+from shardtune.data_prep import prepare, settings, workers
+print("started", flush=True)
+workers.usable_cores = lambda: 2
+prepare.prepare(sys.argv[1], pathlib.Path(sys.argv[2]), settings.PrepSettings())
+""")
+    command = [sys.executable, script, source, tmp_path / "shards"]
+    assert subprocess.check_output(command, text=True, timeout=60) == "started\n"
 
 
 def test_names_stay_text(source, put, prep):

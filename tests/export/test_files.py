@@ -151,7 +151,7 @@ def test_an_app_that_crops_fails_on_a_model_of_whole_images(whole_model, awkward
     [[shares]] = program.load_method("forward").execute([inputs])
     [expected] = load(whole_model).predict(awkward.path)
     assert dict(zip(COLOURS, shares.tolist(), strict=True)) == pytest.approx(expected.top, abs=1e-3)
-    with pytest.raises(RuntimeError):
+    with pytest.raises(ValueError, match="expects Byte"):
         program.load_method("forward").execute([inputs.float()])
 
 

@@ -26,4 +26,5 @@ def test_workers_need_no_shared_memory(data, tmp_path, monkeypatch, without_work
 def test_spawned_workers_give_the_same_run(data, tmp_path, monkeypatch, without_workers):
     """As on macOS and Windows."""
     monkeypatch.setattr(streaming, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(streaming, "START_METHOD", "spawn")
     assert_identical(train(data, tmp_path / "run", "--epochs", 1, "--workers", 1), without_workers)

@@ -80,6 +80,7 @@ def assert_stopped_cleanly(run, notices):
     assert summary(run)["status"] == "stopped"
     assert checkpoints(run)[-1].name == f"step-{summary(run)['steps']:09d}.pt"
     assert "Traceback" not in notices
+    assert notices.splitlines()[-1].startswith("Stopped and saved")
 
 
 def test_ctrl_c_saves_first_and_a_second_job_is_kept_out(data, tmp_path):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from ...classifier.network import Network
 from ...classifier.preprocessing import Preprocessing
@@ -12,7 +12,6 @@ from ...loading.mixing import Mixing
 from ...loading.schedule import Schedule
 from ..step.optimizer import OptimizerConfig
 
-PartT = TypeVar("PartT")
 Recipe = dict[str, Any]
 """Settings by the names of their flags, as `run.json` stores them."""
 HELD_BY_SPEC = ("image_size", "framing")
@@ -80,5 +79,5 @@ class ResolvedSettings:
         return _pick(cls, values | parts)
 
 
-def _pick(kind: type[PartT], values: dict[str, Any]) -> PartT:
+def _pick[PartT](kind: type[PartT], values: dict[str, Any]) -> PartT:
     return kind(**{field.name: values[field.name] for field in fields(kind)})  # type: ignore[arg-type]
