@@ -52,10 +52,14 @@ def dispatch(words: Sequence[str]) -> None:
     command.run(parser.parse_words(typed))
 
 
+def _discard_output(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
 def _skip_last_collection() -> None:
     gc.freeze()
     # Otherwise Triton, which torch imports, lists its uncollected objects as leaks.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    _discard_output(2)
 
 
 def main(words: Sequence[str] | None = None) -> None:
@@ -66,7 +70,7 @@ def main(words: Sequence[str] | None = None) -> None:
     try:
         dispatch(sys.argv[1:] if words is None else words)
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output(sys.stdout.fileno())
         sys.exit(BROKEN_PIPE_EXIT_CODE)
     except (UserError, OSError) as error:
         if not is_main_process():
